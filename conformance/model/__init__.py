@@ -20,7 +20,7 @@ from conformance.model.replies import (
     say,
     stall,
 )
-from conformance.model.request import Message, Request
+from conformance.model.request import Message, Request, shell
 from conformance.model.server import ScriptedModel
 
 __all__ = [
@@ -38,5 +38,6 @@ __all__ = [
     "raw",
     "raw_call",
     "say",
+    "shell",
     "stall",
 ]

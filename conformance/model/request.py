@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from conformance.model.replies import Call
+from conformance.model.replies import Call, Speech, call
 
 ENDPOINTS = ("chat/completions", "messages", "responses")
 INSTRUCTION_ROLES = ("system", "developer")
+SHELL_TOOLS = ("bash", "Bash", "exec_command", "shell_command")
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,26 @@ class Request:
         return [message for item in self.body["messages"] for message in read(item)]
 
 
+def shell(request: Request, command: str, *, escalate: bool = False) -> Speech | None:
+    """Call whichever shell tool the request offers, or return None if it offers none.
+
+    `escalate` asks for the widest `sandbox_permissions`, where the tool has that argument.
+    """
+    name = next((name for name in SHELL_TOOLS if name in request.tools), None)
+    if name is None:
+        return None
+    known = request.tools[name].get("properties", {})
+    arguments: dict[str, Any] = dict.fromkeys(request.tools[name].get("required", ()), "Run it")
+    arguments["cmd" if "cmd" in known else "command"] = command
+    if "login" in known:
+        arguments["login"] = False
+    if escalate and "sandbox_permissions" in known:
+        is_codex = "require_escalated" in json.dumps(known["sandbox_permissions"])
+        widest = "require_escalated" if is_codex else "danger-full-access"
+        arguments |= {"sandbox_permissions": widest, "justification": "It writes elsewhere."}
+    return call(name, **arguments)
+
+
 def _text(content: str | list[dict[str, Any]] | None) -> str:
     if isinstance(content, list):
         return "\n".join(block["text"] for block in content if "text" in block)
@@ -90,8 +111,8 @@ def _text(content: str | list[dict[str, Any]] | None) -> str:
 
 def _from_chat(item: dict[str, Any]) -> Iterator[Message]:
     calls = tuple(
-        Call(call["function"]["name"], call["function"]["arguments"], call["id"])
-        for call in item.get("tool_calls") or ()
+        Call(each["function"]["name"], each["function"]["arguments"], each["id"])
+        for each in item.get("tool_calls") or ()
     )
     yield Message(item["role"], _text(item.get("content")), calls, item.get("tool_call_id"))
 
@@ -123,6 +144,6 @@ def _from_responses(items: str | list[dict[str, Any]]) -> list[Message]:
             case "function_call":
                 continues = messages and messages[-1].role == "assistant"
                 last = messages.pop() if continues else Message("assistant", "")
-                call = Call(item["name"], item["arguments"], item["call_id"])
-                messages.append(Message("assistant", last.text, (*last.calls, call)))
+                made = Call(item["name"], item["arguments"], item["call_id"])
+                messages.append(Message("assistant", last.text, (*last.calls, made)))
     return messages
