@@ -69,13 +69,18 @@ def npm_install(name: str, *packages: str) -> Path:
     return folder / "node_modules"
 
 
+def install_node() -> Path:
+    """The folder that holds a `node` recent enough for every peer and client."""
+    return npm_install("node", NODE) / ".bin"
+
+
 def clean_environment(home: Path) -> dict[str, str]:
     """An environment with nothing of the user's in it, but a recent Node and a home at `home`."""
     (home / "tmp").mkdir(parents=True, exist_ok=True)
     return {
         "HOME": str(home),
         "TMPDIR": str(home / "tmp"),
-        "PATH": f"{npm_install('node', NODE) / '.bin'}:{SYSTEM_PATH}",
+        "PATH": f"{install_node()}:{SYSTEM_PATH}",
         "SHELL": "/bin/bash",
         "LANG": "C.UTF-8",
         "DO_NOT_TRACK": "1",
@@ -136,7 +141,7 @@ class Peer(NamedTuple):
     recipe: Callable[[Path, str, Path], Launch]
 
     def install(self) -> Path:
-        npm_install("node", NODE)
+        install_node()
         return self.installer(self.name.lower(), self.package)
 
     def launch(self, url: str, home: Path) -> Launch:

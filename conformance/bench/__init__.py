@@ -1,0 +1,1 @@
+"""The benchmark: `python -m conformance.bench`. docs/performance.md gives the method."""

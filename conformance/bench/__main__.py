@@ -1,0 +1,98 @@
+"""Run acp-harness and its peers on the same scripted work, and print the tables as Markdown."""
+
+import argparse
+import gc
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from pathlib import Path
+
+from conformance.bench import alone, compared
+from conformance.bench.stage import OURS, Stage, WorkNotDone
+from conformance.bench.table import Cell, Figure, Row, markdown, show
+from conformance.bench.wheel import install_wheel
+from conformance.driver import AgentGone, RpcError
+from conformance.peers import CACHE, PEERS, has_loopback_only, install_node, loopback_only
+
+FAILED, GAVE_UP = "failed", "gave up"
+
+
+def _names_from(known: Collection[str]) -> Callable[[str], list[str]]:
+    def parse(text: str) -> list[str]:
+        names = text.lower().split(",")
+        if unknown := [name for name in names if name not in known]:
+            raise argparse.ArgumentTypeError(f"no {unknown[0]!r}; choose from {','.join(known)}")
+        return [name for name in known if name in names]
+
+    return parse
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m conformance.bench", description=__doc__)
+    for flag, known in (("--agents", [*PEERS, OURS]), ("--rows", [*compared.ROWS, *alone.ROWS])):
+        parser.add_argument(
+            flag, type=_names_from(known), default=known, help=f"some of {', '.join(known)}"
+        )
+    parser.add_argument("--command", help="an acp-harness to use instead of a freshly built wheel")
+    return parser.parse_args()
+
+
+def _measure(name: str, row: Row, stage: Stage, notes: list[str]) -> Sequence[Cell]:
+    began = time.monotonic()
+    cells: Sequence[Cell]
+    try:
+        with stage.with_model():
+            cells = row.measure(stage)
+    except (compared.GaveUp, WorkNotDone, RpcError, AgentGone, TimeoutError) as error:
+        outcome = GAVE_UP if isinstance(error, compared.GaveUp) else FAILED
+        cells = [outcome] * len(row.figures)
+        notes.append(f"- {stage.name} {outcome} in `{name}`: {' '.join(str(error).split())[:400]}")
+    took = time.monotonic() - began
+    print(f"{name}, {stage.name}: {'; '.join(map(show, cells))} ({took:.0f} s)", file=sys.stderr)
+    return cells
+
+
+def _print_table(rows: Mapping[str, Row], stages: Sequence[Stage]) -> bool:
+    """Agents take turns within each row, so that a change in the machine's load hits all alike."""
+    results: dict[Figure, dict[str, Cell]] = {}
+    notes: list[str] = []
+    for name, row in rows.items():
+        for stage in stages:
+            for figure, cell in zip(row.figures, _measure(name, row, stage, notes), strict=True):
+                results.setdefault(figure, {})[stage.name] = cell
+    if results:
+        print(markdown([stage.name for stage in stages], results), "", *notes, "", sep="\n")
+    return not any(cells.get(OURS) in (FAILED, GAVE_UP) for cells in results.values())
+
+
+def main() -> int:
+    options = _options()
+    install_node()
+    for name in PEERS.keys() & options.agents:
+        PEERS[name].install()
+    command = Path(options.command or install_wheel(CACHE / "bench")).absolute()
+    if not has_loopback_only():
+        again = [sys.executable, "-m", "conformance.bench", *sys.argv[1:], f"--command={command}"]
+        return subprocess.call(loopback_only(again))
+
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    gc.disable()  # A collection over the frames received so far would count as the agent's time.
+    # /tmp is often in memory, where syncing a log costs nothing.
+    with tempfile.TemporaryDirectory(prefix="acp-bench-", dir="/var/tmp") as scratch:
+        stages = [Stage(name, command, Path(scratch)) for name in options.agents]
+        ours = [stage for stage in stages if stage.name == OURS]
+        print(f"{os.cpu_count()} cores, load {os.getloadavg()[0]:.1f} at the start.\n")
+        done = [
+            _print_table({name: rows[name] for name in options.rows if name in rows}, those)
+            for rows, those in ((compared.ROWS, stages), (alone.ROWS, ours))
+        ]
+    return 0 if all(done) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,141 @@
+"""The benchmark's model, a process of its own: it follows the plan in each prompt.
+
+On stdout it names its URLs, then each slow stream that it begins. It ends when stdin does.
+"""
+
+import functools
+import json
+import os
+import ssl
+import sys
+import time
+from typing import Any
+
+import msgspec
+
+from conformance.bench.plans import Plan, Report, Step
+from conformance.model import Reply, Request, ScriptedModel, call, calls, raw, say, shell
+from conformance.model.replies import Speech
+from conformance.model.streams import FORMATS
+
+_LARGEST_TITLE_REQUEST = 32_000
+_BYTES_PER_TOKEN = 4
+_PROMPT_ORDER = ("tools", "system", "instructions", "messages", "input")
+# How an agent that has no such tool does the same work.
+_AS_COMMAND = {
+    "shell": "{command}",
+    "read": "cat {file_path}",
+    "edit": "sed -i s/{old_string}/{new_string}/ {file_path}",
+    "grep": "rg {pattern} .",
+}
+
+
+class Turn:
+    def __init__(self, plan: Plan) -> None:
+        self.report = Report(plan.id)
+        self.steps_sent = 0
+        self.proof = b""
+        self.replied_at = 0.0
+
+
+class Follower:
+    """Plays plans to one agent. It searches requests as bytes: parsing would show in timings."""
+
+    def __init__(self) -> None:
+        self._turns: dict[str, Turn] = {}
+        self._first: Request | None = None
+        self._audited = ""
+
+    def respond(self, request: Request) -> Reply:
+        arrived = time.perf_counter()
+        plan = Plan.last_in(request.raw)
+        has_tools = len(request.raw) > _LARGEST_TITLE_REQUEST or b'"tools":[{' in request.raw
+        if plan is None or not has_tools:
+            return say('{"title": "A title"}')  # As JSON, or one peer asks again on every turn.
+        self._first = self._first or request
+        if plan.delay:
+            print(json.dumps({"streaming": plan.id}), flush=True)
+            return say(plan.speech, deltas=plan.words, delay=plan.delay)
+        if plan.words:
+            return _prepared(request.endpoint, plan.speech, plan.words)
+
+        turn = self._turns.setdefault(plan.id, Turn(plan))
+        if turn.steps_sent:
+            turn.report.step_ms.append(round((arrived - turn.replied_at) * 1000, 3))
+        if plan.audit:
+            self._audit(request, turn.report)
+        reply = self._advance(plan, turn, request)
+        turn.replied_at = time.perf_counter()
+        return reply
+
+    def _advance(self, plan: Plan, turn: Turn, request: Request) -> Speech:
+        usage = (len(request.raw) // _BYTES_PER_TOKEN, 20)
+        if request.raw.rfind(turn.proof) < 0:
+            results = request.tool_results or ["no result"]
+            turn.report.fault = f"step {turn.steps_sent} did not run: {results[-1][-500:]}"
+        if turn.report.fault or turn.steps_sent == plan.rounds * len(plan.steps):
+            del self._turns[plan.id]
+            return say(msgspec.json.encode(turn.report).decode(), usage=usage)
+        number, index = divmod(turn.steps_sent, len(plan.steps))
+        step, first = plan.steps[index], number * plan.width
+        numbers = range(first, first + plan.width)
+        turn.steps_sent += 1
+        turn.proof = step.proof.format(id=plan.id, n=numbers[-1]).encode()
+        return calls(*(self._call(step, id=plan.id, n=n) for n in numbers), usage=usage)
+
+    def _call(self, step: Step, **values: Any) -> Speech:
+        """The step as a call of this agent's own tool, under its own names."""
+        assert self._first
+        given = {name: text.format(**values) for name, text in step.arguments.items()}
+        tool = next((name for name in self._first.tools if name.lower() == step.tool), None)
+        if tool is None or step.tool == "shell":
+            line = _AS_COMMAND[step.tool].format(**given)
+            return shell(self._first, line) or say("This agent offers no shell tool.")
+        spelling = {_folded(name): name for name in self._first.tools[tool]["properties"]}
+        return call(tool, **{spelling[_folded(name)]: text for name, text in given.items()})
+
+    def _audit(self, request: Request, report: Report) -> None:
+        """Note the request's size, and how much of the one before it begins with."""
+        text = _content([request.body.get(part) for part in _PROMPT_ORDER])
+        report.request_bytes.append(len(request.raw))
+        if self._audited:
+            shared = os.path.commonprefix([self._audited, text])  # noqa: RUF071 (text, not paths)
+            report.repeated.append(len(shared) / len(self._audited))
+        self._audited = text
+
+
+def _content(value: Any) -> str:
+    """What a provider's cache goes by: neither its markers, nor text as a string or a block."""
+    if isinstance(value, dict):
+        value = [item for key, item in value.items() if key not in ("cache_control", "type")]
+    return "".join(map(_content, value)) if isinstance(value, list) else str(value)
+
+
+def _folded(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+@functools.cache
+def _prepared(endpoint: str, text: str, deltas: int) -> Reply:
+    stream = FORMATS[endpoint](say(text, deltas=deltas), 0)
+    return raw(*stream.opening, *stream.deltas, *stream.closing)
+
+
+def main(certificate: str) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(certificate)
+    follower = Follower()
+    with ScriptedModel() as plain, ScriptedModel(ssl=context) as secure:
+
+        def respond(request: Request) -> Reply:
+            plain.requests.clear()
+            secure.requests.clear()
+            return follower.respond(request)
+
+        plain.respond = secure.respond = respond
+        print(json.dumps({"http": plain.url, "https": secure.url}), flush=True)
+        sys.stdin.read()
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,194 @@
+"""What a row measures with: one agent's folders, its model, and its running processes."""
+
+import contextlib
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import certifi
+import msgspec
+import psutil
+import trustme
+
+from conformance.bench.plans import Plan, Report
+from conformance.driver import AgentProcess, Frame
+from conformance.peers import PEERS, Launch, clean_environment
+
+OURS = "ours"
+TIMEOUT = 120
+
+
+class WorkNotDone(Exception):
+    """The agent skipped or botched the work, so its time means nothing."""
+
+
+class Pending(NamedTuple):
+    session: str
+    plan: Plan
+    request: int
+    first_frame: int
+
+
+def timed(work: Callable[[], object]) -> float:
+    """Milliseconds."""
+    start = time.perf_counter()
+    work()
+    return (time.perf_counter() - start) * 1000
+
+
+def checked(plan: Plan, answer: str) -> Report:
+    """The model's report, if `answer` shows that the whole plan was carried out."""
+    if plan.words and answer.split() == plan.speech.split():
+        return Report(plan.id)
+    try:
+        report = msgspec.json.decode(answer[answer.find('{"id"') :], type=Report)
+    except msgspec.DecodeError:
+        raise WorkNotDone(f"the answer is not the model's: {answer[:300]!r}") from None
+    if report.fault or report.id != plan.id:
+        raise WorkNotDone(report.fault or "the answer belongs to another prompt")
+    return report
+
+
+def _allow(params: Frame) -> Frame:
+    option = next(option for option in params["options"] if option["kind"] == "allow_once")
+    return {"outcome": {"outcome": "selected", "optionId": option["optionId"]}}
+
+
+class Agent:
+    """A running agent, given plans as prompts."""
+
+    def __init__(self, process: AgentProcess, cwd: Path) -> None:
+        self.process, self._cwd = process, cwd
+        process.on_permission = _allow
+        process.request("initialize", {"protocolVersion": 1, "clientCapabilities": {}}, TIMEOUT)
+
+    def open(self, count: int) -> list[str]:
+        params = {"cwd": str(self._cwd), "mcpServers": []}
+        requests = [self.process.start("session/new", params) for _ in range(count)]
+        return [self.process.wait(request, TIMEOUT)["sessionId"] for request in requests]
+
+    def session(self) -> str:
+        return self.open(1)[0]
+
+    def begin(self, session: str, plan: Plan) -> Pending:
+        first_frame = len(self.process.frames)
+        params = {"sessionId": session, "prompt": [{"type": "text", "text": plan.prompt}]}
+        return Pending(session, plan, self.process.start("session/prompt", params), first_frame)
+
+    def _await_ending(self, pending: Pending, expected: str) -> None:
+        if (reason := self.process.wait(pending.request, TIMEOUT)["stopReason"]) != expected:
+            raise WorkNotDone(f"the turn ended with {reason}, not {expected}")
+
+    def finish(self, pending: Pending) -> Report:
+        self._await_ending(pending, "end_turn")
+        answer = "".join(
+            params["update"]["content"]["text"]
+            for frame in self.process.frames[pending.first_frame :]
+            if (params := frame.get("params", {})).get("sessionId") == pending.session
+            and params.get("update", {}).get("sessionUpdate") == "agent_message_chunk"
+        )
+        return checked(pending.plan, answer)
+
+    def do(self, plan: Plan, session: str | None = None) -> Report:
+        return self.finish(self.begin(session or self.session(), plan))
+
+    def time_together(self, sessions: Sequence[str], plan: Callable[[], Plan]) -> float:
+        """Milliseconds until each session has answered a prompt; checked off the clock."""
+        plans = [plan() for _ in sessions]
+        start = time.perf_counter()
+        pending = list(map(self.begin, sessions, plans))
+        for each in pending:
+            self.process.wait(each.request, TIMEOUT)
+        elapsed = time.perf_counter() - start
+        for each in pending:
+            self.finish(each)
+        return elapsed * 1000
+
+    def cancel(self, pending: Pending) -> None:
+        self.process.notify("session/cancel", {"sessionId": pending.session})
+        self._await_ending(pending, "cancelled")
+
+    def is_running(self, pending: Pending) -> bool:
+        try:
+            self.process.wait(pending.request, 0)
+        except TimeoutError:
+            return True
+        return False
+
+    def tree(self) -> list[psutil.Process]:
+        root = psutil.Process(self.process.pid)
+        return [root, *root.children(recursive=True)]
+
+    def _total(self, figure: Callable[[psutil.Process], float]) -> float:
+        total = 0.0
+        for process in self.tree():
+            with contextlib.suppress(psutil.NoSuchProcess):
+                total += figure(process)
+        return total
+
+    def megabytes(self) -> float:
+        return self._total(lambda process: process.memory_full_info().pss) / 1e6
+
+    def cpu_seconds(self) -> float:
+        return self._total(lambda process: sum(process.cpu_times()[:4]))
+
+
+class Stage:
+    """The set-up for one agent: `name` is a peer's, or OURS for the program `command`."""
+
+    def __init__(self, name: str, command: Path, scratch: Path) -> None:
+        self.name, self.command, self.scratch = name, command, scratch
+        self.folder = scratch / name
+        self.home, self.workspace = self.folder / "home", self.folder / "workspace"
+        self.home.mkdir(parents=True)
+        subprocess.run(["git", "init", "--quiet", self.workspace], check=True)
+        authority = trustme.CA()
+        certificate = authority.issue_cert("localhost").private_key_and_cert_chain_pem
+        certificate.write_to_path(self.folder / "server.pem")
+        authority.cert_pem.write_to_path(self.folder / "authority.pem")
+        # With the usual roots too, since loading those is most of what TLS costs at start.
+        roots = certifi.contents().encode() + authority.cert_pem.bytes()
+        (self.folder / "roots.pem").write_bytes(roots)
+
+    @contextlib.contextmanager
+    def with_model(self) -> Iterator[None]:
+        argv = [sys.executable, "-m", "conformance.bench.model", str(self.folder / "server.pem")]
+        with AgentProcess(argv) as self.model:
+            self.urls = self.model.wait_for(lambda frame: "http" in frame)
+            yield
+
+    def await_stream(self, plan: Plan, timeout: float = TIMEOUT) -> None:
+        self.model.wait_for(lambda frame: frame.get("streaming") == plan.id, timeout)
+
+    def launch(self, *options: str, scheme: str = "http") -> Launch:
+        url = self.urls[scheme]
+        if self.name == OURS:
+            env = clean_environment(self.home)
+            env |= {"ACP_HARNESS_BASE_URL": url, "ACP_HARNESS_MODEL": "scripted"}
+            argv = [str(self.command), "serve", *options]
+        else:
+            argv, env = PEERS[self.name].launch(url, self.home)
+        if scheme == "https":
+            env["SSL_CERT_FILE"] = str(self.folder / "roots.pem")
+            env["NODE_EXTRA_CA_CERTS"] = str(self.folder / "authority.pem")
+        return Launch(argv, env)
+
+    @contextlib.contextmanager
+    def start(self, launch: Launch | None = None, cwd: Path | None = None) -> Iterator[Agent]:
+        argv, env = launch or self.launch()
+        cwd = cwd or self.workspace
+        tree: list[psutil.Process] = []
+        try:
+            with AgentProcess(argv, env, cwd) as process:
+                agent = Agent(process, cwd)
+                try:
+                    yield agent
+                finally:
+                    tree = agent.tree()
+        finally:  # What a peer leaves running would weigh on the next row.
+            for process_left in tree:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process_left.kill()
