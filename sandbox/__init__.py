@@ -1,0 +1,23 @@
+"""Runs commands and file operations under one policy that the kernel enforces."""
+
+from sandbox.backends import GAPS, Report, probe
+from sandbox.denials import explain_denial, is_denial
+from sandbox.policy import MODES, Mode, Policy, SandboxBroken, SandboxUnavailable
+from sandbox.process import Completed, Process
+from sandbox.session import Sandbox
+
+__all__ = [
+    "GAPS",
+    "MODES",
+    "Completed",
+    "Mode",
+    "Policy",
+    "Process",
+    "Report",
+    "Sandbox",
+    "SandboxBroken",
+    "SandboxUnavailable",
+    "explain_denial",
+    "is_denial",
+    "probe",
+]

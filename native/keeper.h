@@ -1,0 +1,87 @@
+/* The keeper: confines itself once, then runs one session's commands and opens its files.
+ *
+ *   server --socket--> warden (unconfined, only cleans up) --fork--> keeper --spawn--> commands
+ *
+ * sandbox/keeper.py is the other end of the socket and mirrors the enums below.
+ */
+#ifndef KEEPER_H
+#define KEEPER_H
+
+#define _GNU_SOURCE
+#define _DARWIN_C_SOURCE
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
+
+enum { SERVER_FD = 3 };
+
+/* A request is this header, then `size` bytes of NUL-terminated strings. */
+enum operation { SPAWN, SIGNAL, OPEN, REMOVE, STAGE, PUBLISH, DISCARD };
+struct request { int32_t operation, first, second; uint32_t size; };
+enum { PIPE_STDIN = 1, MERGE_STDERR = 2 };
+
+/* Each request gets one REPLY, in order; a negative value is an errno. */
+enum notice_kind { READY = 1, REPLY, EXITED };
+struct notice { int32_t kind, value, status; };
+
+/* HIDE covers a folder with an empty one; GUARD is READ that is renewed if its mount is lost. */
+enum access { HIDE, READ, GUARD, WRITE, DEVICE };
+struct rule { enum access access; const char *path; };
+
+struct options {
+    struct rule *rules; /* parents before their children */
+    size_t rule_count;
+    const char *cwd;
+    const char *scratch; /* removed if the server dies */
+    long open_files;
+    bool namespaces, landlock, seccomp, network;
+    bool wrapped; /* already started by a warden, through `wrapper` */
+    char **wrapper;
+};
+
+/* main.c */
+int must(long result, const char *what);
+bool await_input(int fd, int also_signal);
+
+/* warden.c */
+void become_warden(void);
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd);
+
+/* serve.c */
+_Noreturn void serve(const struct options *options, int warden_fd, int landlock_abi);
+
+/* files.c: each returns as a system call does. */
+int make_parents(const char *path);
+int open_file(const char *path, int flags, int mode);
+int stage_file(const char *path, const char *draft_name);
+int finish_file(const char *path, const char *draft_name, bool publish);
+
+#ifdef __linux__
+/* mounts.c */
+void enter_namespaces(const struct options *options);
+void build_mounts(const struct options *options);
+bool guard_is_lost(const struct rule *rule);
+void renew_guards(const struct options *options);
+
+/* landlock.c */
+int open_rule(const struct rule *rule);
+int apply_landlock(const struct options *options);
+
+/* seccomp.c */
+void drop_privileges(void);
+void apply_seccomp(const struct options *options, int landlock_abi);
+#endif
+
+#endif

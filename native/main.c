@@ -1,0 +1,124 @@
+/* Reads the options, then splits into the warden and the confined keeper. */
+#include "keeper.h"
+
+#include <sys/resource.h>
+#include <sys/select.h>
+#ifdef __linux__
+#include <sys/prctl.h>
+#include <sys/syscall.h>
+#endif
+
+/* Until the keeper is ready, stderr is the server's socket. No command has run by then. */
+int must(long result, const char *what) {
+    if (result >= 0) return (int)result;
+    fprintf(stderr, "%s: %s\n", what, strerror(errno));
+    _exit(125);
+}
+
+static void wake(int signal_number) { (void)signal_number; }
+
+/* Sleeps until `fd` (if any) can be read, which gives true, until a child has ended, or until
+ * `also_signal` has been handled. At all other times every signal is blocked. */
+bool await_input(int fd, int also_signal) {
+    sigset_t blocked;
+    sigfillset(&blocked);
+    sigdelset(&blocked, SIGCHLD);
+    sigdelset(&blocked, also_signal);
+    fd_set readable;
+    FD_ZERO(&readable);
+    if (fd >= 0) FD_SET(fd, &readable);
+    return pselect(fd + 1, &readable, NULL, NULL, NULL, &blocked) > 0;
+}
+
+static void add_option(struct options *options, const char *name, const char *value) {
+    static const char *const accesses[] = {"--hide", "--read", "--guard", "--write", "--device"};
+    for (size_t access = 0; access < COUNT(accesses); access++) {
+        if (strcmp(name, accesses[access])) continue;
+        options->rules[options->rule_count++] = (struct rule){(enum access)access, value};
+        return;
+    }
+    if (!strcmp(name, "--cwd")) options->cwd = value;
+    else if (!strcmp(name, "--scratch")) options->scratch = value;
+    else if (!strcmp(name, "--open-files")) options->open_files = atol(value);
+    else errno = EINVAL, must(-1, name);
+}
+
+static struct options parse(int argc, char **argv) {
+    struct options options = {.rules = calloc((size_t)argc, sizeof(struct rule)), .cwd = "/"};
+    must(options.rules ? 0 : -1, "allocate");
+    for (int i = 1; i < argc && !options.wrapper; i++) {
+        const char *name = argv[i];
+        if (!strcmp(name, "--namespaces")) options.namespaces = true;
+        else if (!strcmp(name, "--landlock")) options.landlock = true;
+        else if (!strcmp(name, "--seccomp")) options.seccomp = true;
+        else if (!strcmp(name, "--network")) options.network = true;
+        else if (!strcmp(name, "--wrapped")) options.wrapped = true;
+        else if (i + 1 == argc) errno = EINVAL, must(-1, name);
+        else if (!strcmp(name, "--")) options.wrapper = argv + i + 1;
+        else add_option(&options, name, argv[++i]);
+    }
+    return options;
+}
+
+/* Nothing of the server's may reach a command: no descriptor, no ignored signal, no raised limit. */
+static void shed_inheritance(const struct options *options) {
+    struct rlimit files;
+    must(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+    bool closed = false;
+#ifdef __linux__
+    enum { CLOSE_RANGE = 436 };
+    closed = syscall(CLOSE_RANGE, SERVER_FD + 1, ~0U, 0) == 0;
+#endif
+    for (int fd = SERVER_FD + 1; !closed && (rlim_t)fd < files.rlim_cur && fd < 65536; fd++)
+        close(fd);
+    if (options->open_files > 0 && (rlim_t)options->open_files < files.rlim_cur) {
+        files.rlim_cur = (rlim_t)options->open_files;
+        must(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+    }
+    sigset_t all;
+    sigfillset(&all);
+    sigprocmask(SIG_SETMASK, &all, NULL);
+    for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+    sigaction(SIGCHLD, &(struct sigaction){.sa_handler = wake}, NULL);
+}
+
+/* Returns the Landlock ABI in force, or 0. */
+static int confine(const struct options *options) {
+    int abi = 0;
+#ifdef __linux__
+    if (options->namespaces) build_mounts(options);
+    if (options->landlock || options->seccomp) drop_privileges();
+    if (options->landlock) abi = apply_landlock(options);
+    if (options->seccomp) apply_seccomp(options, abi);
+    /* Commands share the keeper's user and domain, but must not read or trace it. */
+    must(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "prctl");
+    must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "prctl");
+#else
+    errno = ENOSYS;
+    must(options->namespaces || options->landlock || options->seccomp ? -1 : 0, "Linux only");
+#endif
+    must(chdir(options->cwd), options->cwd);
+    return abi;
+}
+
+int main(int argc, char **argv) {
+    static struct options options;
+    options = parse(argc, argv);
+    must(fcntl(SERVER_FD, F_GETFD), "acp-harness starts this program, with a socket");
+    shed_inheritance(&options);
+    if (options.wrapped) serve(&options, -1, confine(&options));
+
+    become_warden();
+#ifdef __linux__
+    if (options.namespaces) enter_namespaces(&options);
+#endif
+    int link[2];
+    must(socketpair(AF_UNIX, SOCK_STREAM, 0, link), "socketpair");
+    pid_t keeper = must(fork(), "fork");
+    close(link[keeper ? 1 : 0]);
+    if (keeper) watch(&options, keeper, link[0]);
+
+    fcntl(link[1], F_SETFD, FD_CLOEXEC);
+    if (options.wrapper) must(execv(options.wrapper[0], options.wrapper), options.wrapper[0]);
+    serve(&options, link[1], confine(&options));
+}

@@ -1,0 +1,90 @@
+/* The warden stays outside the sandbox, and when the keeper ends it kills all that is left. */
+#include "keeper.h"
+
+#ifdef __linux__
+#include <dirent.h>
+#include <sys/prctl.h>
+
+/* Orphans become the warden's children, however they detach. */
+void become_warden(void) { must(prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0), "prctl"); }
+
+static pid_t parent_of(pid_t pid) {
+    char text[512];
+    snprintf(text, sizeof text, "/proc/%d/stat", pid);
+    int fd = open(text, O_RDONLY);
+    if (fd < 0) return 0;
+    ssize_t size = read(fd, text, sizeof text - 1);
+    close(fd);
+    text[size > 0 ? size : 0] = '\0';
+    const char *name_end = strrchr(text, ')'); /* "pid (name) S parent ..." */
+    return name_end && strlen(name_end) > 4 ? atoi(name_end + 4) : 0;
+}
+
+static int kill_children(void) {
+    int killed = 0;
+    DIR *processes = opendir("/proc");
+    if (!processes) return 0;
+    for (const struct dirent *entry; (entry = readdir(processes));) {
+        pid_t pid = atoi(entry->d_name);
+        if (pid <= 0 || parent_of(pid) != getpid()) continue;
+        pid_t group = getpgid(pid);
+        if (group > 1 && group != getpgrp()) kill(-group, SIGKILL);
+        killed += kill(pid, SIGKILL) == 0;
+    }
+    closedir(processes);
+    return killed;
+}
+
+/* Each generation that dies hands the next one to the warden. */
+static void kill_descendants(void) {
+    for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
+        if (reaped) continue;
+        if (!kill_children()) return; /* what is left belongs to another user, through sudo */
+        wait(NULL);
+    }
+}
+#else
+#include <libproc.h>
+
+void become_warden(void) {}
+
+/* macOS has no subreaper, so commands stay in the warden's session and are found by that. */
+static void kill_descendants(void) {
+    static pid_t pids[1 << 16];
+    int count = proc_listallpids(pids, sizeof pids);
+    for (int i = 0; i < count; i++)
+        if (pids[i] > 1 && pids[i] != getpid() && getsid(pids[i]) == getpid())
+            kill(pids[i], SIGKILL);
+}
+#endif
+
+static volatile sig_atomic_t keeper_pid;
+
+/* SIGTERM is the server's way to stop a sandbox. */
+static void dismiss(int signal_number) {
+    (void)signal_number;
+    kill(keeper_pid, SIGKILL);
+}
+
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd) {
+    keeper_pid = keeper;
+    sigaction(SIGTERM, &(struct sigaction){.sa_handler = dismiss}, NULL);
+    int status = 0;
+    for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) != keeper;) {
+        if (reaped > 0 || !await_input(keeper_fd, SIGTERM)) continue;
+        char byte;
+        if (read(keeper_fd, &byte, 1) != 1) {
+            keeper_fd = -1;
+            continue;
+        }
+#ifdef __linux__
+        renew_guards(options);
+#endif
+        must(write(keeper_fd, &byte, 1), "answer the keeper");
+    }
+    if (!options->namespaces) kill_descendants(); /* a PID namespace dies with its first process */
+    bool server_died = WIFEXITED(status) && WEXITSTATUS(status) == 0;
+    if (server_died && options->scratch)
+        execl("/bin/rm", "rm", "-rf", "--", options->scratch, (char *)NULL);
+    _exit(0);
+}

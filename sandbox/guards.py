@@ -1,0 +1,100 @@
+"""Paths inside writable folders that must not change: held in place, or else watched."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from sandbox.paths import entries, read_small
+from sandbox.repository import FOLDER
+
+_MAX_WATCHED_ENTRIES = 2000
+
+
+class StandIns:
+    """A mount needs something to cover, so a guarded path that is absent gets a stand-in.
+
+    Sessions on one repository share them. Each holds a shared lock on the folder, and the last
+    one out removes the `commondir`; empty folders and files mean nothing to git, and stay.
+    """
+
+    def __init__(self, guards: dict[str, str | None]) -> None:
+        self._held: list[tuple[int, str, str]] = []
+        for path, stand_in in guards.items():
+            with contextlib.suppress(OSError):  # then the path is watched instead
+                if stand_in == FOLDER:
+                    os.makedirs(path)
+                elif stand_in is not None:
+                    self._place(path, stand_in)
+
+    def _place(self, path: str, text: str) -> None:
+        import fcntl
+
+        if text and read_small(path) in ("", text):
+            folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+            self._held.append((folder, path, text))
+            _lock_shared(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        if not os.path.lexists(path):
+            draft = f"{path}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
+            with open(draft, "x") as file:
+                file.write(text)
+            try:
+                os.link(draft, path)
+            finally:
+                os.unlink(draft)
+
+    def release(self) -> None:
+        while self._held:
+            import fcntl
+
+            folder, path, text = self._held.pop()
+            with contextlib.suppress(OSError):
+                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if read_small(path) == text:
+                    os.unlink(path)
+            os.close(folder)
+
+
+def _lock_shared(fd: int, operation: int) -> None:
+    """A rival holds the lock for microseconds, but a hostile command could hold it for good."""
+    import fcntl
+    import time
+
+    for _ in range(20):
+        with contextlib.suppress(BlockingIOError):
+            return fcntl.flock(fd, operation)
+        time.sleep(0.001)
+
+
+class Watch:
+    """Notices changes to paths that the back end cannot protect."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._roots = list(paths)
+        self._seen = self._look()
+
+    def _look(self) -> dict[str, tuple[int, ...]]:
+        seen: dict[str, tuple[int, ...]] = {}
+        for root in self._roots:
+            pending = [root]
+            for _ in range(_MAX_WATCHED_ENTRIES):
+                if not pending:
+                    break
+                with contextlib.suppress(OSError):
+                    status = os.lstat(path := pending.pop())
+                    if os.path.islink(path) or not os.path.isdir(path):
+                        seen[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
+                    elif os.path.basename(path) == "worktrees":
+                        pending += _worktree_pointers(path)
+                    else:
+                        pending += (f"{path}/{name}" for name in os.listdir(path))
+        return seen
+
+    def changes(self) -> list[str]:
+        before, self._seen = self._seen, self._look()
+        return sorted({path for path, _ in before.items() ^ self._seen.items()})
+
+
+def _worktree_pointers(folder: str) -> list[str]:
+    """The rest of a worktree's state changes whenever someone works in it."""
+    names = ("commondir", "config.worktree")
+    return [f"{worktree.path}/{name}" for worktree in entries(folder) for name in names]

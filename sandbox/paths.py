@@ -1,0 +1,49 @@
+"""Questions about absolute, normalised paths."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator
+
+_MAX_CONFIG_BYTES = 1 << 20
+
+
+def within(path: str, folder: str) -> bool:
+    return path == folder or folder == "/" or path.startswith(folder + "/")
+
+
+def within_any(path: str, folders: Iterable[str]) -> bool:
+    return any(within(path, folder) for folder in folders)
+
+
+def parents(path: str) -> Iterator[str]:
+    """Nearest first, ending with the root."""
+    while path != "/":
+        path = path.rpartition("/")[0] or "/"
+        yield path
+
+
+def resolve(folder: str, path: str) -> str:
+    return os.path.realpath(os.path.join(folder, path))
+
+
+def read_small(path: str) -> str:
+    """The start of a regular file, or "". Safe on a file that a workspace supplied."""
+    try:
+        fd = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+    except OSError:
+        return ""
+    try:
+        status = os.fstat(fd)
+        size = min(status.st_size, _MAX_CONFIG_BYTES) if stat.S_ISREG(status.st_mode) else 0
+        return os.fsdecode(os.read(fd, size)).replace("\0", "") if size else ""
+    finally:
+        os.close(fd)
+
+
+def entries(folder: str) -> list[os.DirEntry[str]]:
+    """What a folder holds apart from symbolic links; nothing if it cannot be listed."""
+    try:
+        with os.scandir(folder) as listing:
+            return [entry for entry in listing if not entry.is_symlink()]
+    except OSError:
+        return []

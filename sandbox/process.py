@@ -1,0 +1,208 @@
+"""Commands that a keeper has started: their output, their end, and how to stop them."""
+
+import asyncio
+import contextlib
+import os
+import signal
+from collections.abc import Awaitable, Callable
+
+from msgspec import Struct
+
+from sandbox.keeper import SIGNAL, Keeper, Reply
+from sandbox.policy import SandboxBroken
+
+SPILL_LIMIT = 64 << 20
+_GRACE_SECONDS = 0.2
+_CHUNK = 1 << 16
+_LARGEST_PIPE = 1 << 20
+
+
+class Completed(Struct, frozen=True):
+    stdout: bytes
+    stderr: bytes
+    exit_code: int | None
+    signal: int | None
+    timed_out: bool = False
+    dropped: int = 0
+    spill_path: str | None = None
+
+
+class Group:
+    """A command and the processes that stayed in its group."""
+
+    def __init__(self, keeper: Keeper, spawned: Reply) -> None:
+        self._keeper, self._pid, self.exit = keeper, spawned.value, spawned.exit
+
+    async def ended(self, timeout: float | None) -> bool:
+        if not self.exit.done():
+            await asyncio.wait([self.exit], timeout=timeout)
+        return self.exit.done()
+
+    async def wait(self) -> int:
+        await self.ended(None)
+        returncode = self.exit.result()
+        if returncode is None and not self._keeper.dismissed:
+            raise self._keeper.failure()
+        return -signal.SIGKILL if returncode is None else returncode
+
+    async def kill(self) -> None:
+        if self.exit.done() and await self._id_was_reused():
+            return
+        self._keeper.tell(SIGNAL, first=-self._pid, second=signal.SIGTERM)
+        try:
+            await self.ended(_GRACE_SECONDS)
+        finally:
+            self._keeper.tell(SIGNAL, first=-self._pid, second=signal.SIGKILL)
+        await self.ended(2 * _GRACE_SECONDS)
+
+    async def _id_was_reused(self) -> bool:
+        try:
+            await self._keeper.ask(SIGNAL, first=self._pid)
+        except (OSError, SandboxBroken) as error:
+            return not isinstance(error, ProcessLookupError)
+        return True
+
+
+def _read_now(fd: int, size: int) -> bytes | None:
+    try:
+        return os.read(fd, size)
+    except BlockingIOError:
+        return None
+
+
+class Capture:
+    """Keeps the end of one output stream and, if it floods, spills its start to a file."""
+
+    def __init__(
+        self, fd: int, keep: int, open_spill: Callable[[], Awaitable[int]] | None = None
+    ) -> None:
+        os.set_blocking(fd, False)
+        self._fd, self._keep, self._open_spill = fd, keep, open_spill
+        self._loop = asyncio.get_running_loop()
+        self._tail = bytearray()
+        self._total = 0
+        self._opening: asyncio.Task[None] | None = None
+        self._spill_fd: int | None = None
+        self._at_end = False
+        self.spilled = False
+        self._loop.add_reader(fd, self._read)
+
+    @property
+    def dropped(self) -> int:
+        return max(0, self._total - self._keep)
+
+    def _read(self, size: int = _CHUNK) -> None:
+        chunk = _read_now(self._fd, size)
+        if chunk == b"":
+            self._at_end = True
+            self._loop.remove_reader(self._fd)
+        if not chunk:
+            return
+        self._spill(chunk, self._total)
+        self._tail += chunk
+        self._total += len(chunk)
+        if self.dropped and self._open_spill and not self._opening:
+            self._loop.remove_reader(self._fd)
+            self._opening = self._loop.create_task(self._start_spill(self._open_spill))
+        else:
+            del self._tail[: max(0, len(self._tail) - self._keep)]
+
+    async def _start_spill(self, open_spill: Callable[[], Awaitable[int]]) -> None:
+        with contextlib.suppress(OSError, SandboxBroken):  # the tail is still worth having
+            self._spill_fd = await open_spill()
+            self.spilled = True
+            self._spill(bytes(self._tail), 0)
+        self._loop.add_reader(self._fd, self._read)
+
+    def _spill(self, chunk: bytes, offset: int) -> None:
+        if self.spilled and self._spill_fd is not None and offset < SPILL_LIMIT:
+            try:
+                os.write(self._spill_fd, chunk[: SPILL_LIMIT - offset])
+            except OSError:
+                self.spilled = False
+
+    async def finish(self) -> bytes:
+        """Takes what is in the pipe now: descendants of the command may hold it for ever."""
+        if self._opening:
+            await self._opening
+        if not self._at_end:
+            self._read(_LARGEST_PIPE)
+        if self._opening:
+            await self._opening
+        return bytes(self._tail[max(0, len(self._tail) - self._keep) :])
+
+    def close(self) -> None:
+        if self._opening:
+            self._opening.cancel()
+        if self._spill_fd is not None:
+            os.close(self._spill_fd)
+        if self._at_end:
+            os.close(self._fd)
+        else:
+            _discard(self._loop, self._fd)
+
+
+def _discard(loop: asyncio.AbstractEventLoop, fd: int) -> None:
+    """Closing the pipe would kill a server left in the background when it next prints."""
+    loop.remove_reader(fd)
+    if _read_now(fd, _CHUNK) == b"":
+        os.close(fd)
+    else:
+        loop.call_later(0.01, loop.add_reader, fd, _discard, loop, fd)
+
+
+async def open_writer(fd: int) -> asyncio.StreamWriter:
+    loop = asyncio.get_running_loop()
+    protocol = asyncio.StreamReaderProtocol(asyncio.StreamReader())
+    transport, _ = await loop.connect_write_pipe(lambda: protocol, os.fdopen(fd, "wb", 0))
+    return asyncio.StreamWriter(transport, protocol, None, loop)
+
+
+def abort_writer(writer: asyncio.StreamWriter | None) -> None:
+    if writer and (not writer.is_closing() or writer.transport.get_write_buffer_size()):
+        writer.transport.abort()
+
+
+class Process:
+    """A running command. With `merge`, `stderr` is empty."""
+
+    def __init__(self, group: Group) -> None:
+        self._group = group
+        self._pipes: list[tuple[asyncio.ReadTransport, int, asyncio.StreamReader]] = []
+        self.stdin: asyncio.StreamWriter | None = None
+        self.stdout = asyncio.StreamReader()
+        self.stderr = asyncio.StreamReader()
+
+    async def connect(self, outputs: list[int], stdin: int | None) -> None:
+        loop = asyncio.get_running_loop()
+        files = [os.fdopen(fd, "rb", 0) for fd in outputs]
+        if stdin is not None:
+            self.stdin = await open_writer(stdin)
+            self._group.exit.add_done_callback(lambda _: abort_writer(self.stdin))
+        for file, reader in zip(files, (self.stdout, self.stderr), strict=False):
+            protocol = asyncio.StreamReaderProtocol(reader)
+            transport, _ = await loop.connect_read_pipe(lambda p=protocol: p, file)  # type: ignore[misc]
+            self._pipes.append((transport, file.fileno(), reader))
+        if len(outputs) == 1:
+            self.stderr.feed_eof()
+
+    @property
+    def finished(self) -> bool:
+        return self._group.exit.done() and all(pipe[0].is_closing() for pipe in self._pipes)
+
+    async def wait(self) -> int:
+        """The exit code, or minus the number of the signal that ended the command."""
+        return await self._group.wait()
+
+    async def kill(self) -> None:
+        """Stops the whole group. What it had written can still be read, up to an end of file."""
+        try:
+            await self._group.kill()
+        finally:
+            self.disconnect()
+
+    def disconnect(self) -> None:
+        for transport, fd, reader in self._pipes:
+            if not transport.is_closing():
+                reader.feed_data(_read_now(fd, _LARGEST_PIPE) or b"")
+                transport.close()

@@ -1,0 +1,109 @@
+"""Finds what git needs around a workspace, and what git would later run from it.
+
+All that is read here may have been written by an attacker, so a pointer earns a grant only when
+its target points back.
+"""
+
+import os
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from sandbox.gitconfig import read_config
+from sandbox.paths import entries, parents, read_small, resolve, within
+
+# What a commit in a linked worktree writes to in the folder that all worktrees share.
+_SHARED_STORES = ("objects", "refs", "logs", "reftable", "rr-cache", "lfs")
+_MAX_MODULE_DEPTH = 8
+
+FOLDER = "/"  # as a stand-in: an empty folder rather than a file's text
+
+
+class Repository(Struct, frozen=True):
+    top: str
+    git_dir: str
+    common_dir: str
+
+    @property
+    def writable(self) -> list[str]:
+        if self.git_dir == self.common_dir:
+            return [self.git_dir]
+        stores = (f"{self.common_dir}/{name}" for name in _SHARED_STORES)
+        return [self.git_dir, *(s for s in stores if os.path.isdir(s) and not os.path.islink(s))]
+
+    def sensitive(self) -> dict[str, str | None]:
+        """Paths that decide what git runs, each with a harmless stand-in for when it is absent."""
+        found = dict(_sensitive(self.git_dir, self.common_dir, self.top))
+        for module in _modules(f"{self.git_dir}/modules", _MAX_MODULE_DEPTH):
+            found.update(_sensitive(module, module, _configured_top(module)))
+        return found
+
+
+def _is_git_dir(path: str) -> bool:
+    return os.path.lexists(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
+
+
+def _pointer(folder: str, name: str, prefix: str = "") -> str:
+    return resolve(folder, read_small(f"{folder}/{name}").removeprefix(prefix).rstrip("\r\n"))
+
+
+def _configured_top(git_dir: str) -> str:
+    top = dict(read_config(f"{git_dir}/config")).get("core.worktree")
+    return resolve(git_dir, top) if top else ""
+
+
+def _modules(folder: str, depth: int) -> Iterator[str]:
+    for entry in entries(folder) if depth else ():
+        if _is_git_dir(entry.path):
+            yield entry.path
+            yield from _modules(f"{entry.path}/modules", depth - 1)
+        else:
+            yield from _modules(entry.path, depth - 1)
+
+
+def _sensitive(git_dir: str, common_dir: str, top: str) -> Iterator[tuple[str, str | None]]:
+    included: list[str] = []
+    config = dict(read_config(f"{common_dir}/config", git_dir, included))
+    if "extensions.worktreeconfig" in config:
+        config.update(read_config(f"{git_dir}/config.worktree", git_dir, included))
+        yield f"{git_dir}/config.worktree", ""
+    yield from ((path, None) for path in included)
+    # Git obeys a commondir file in any repository, and takes hooks and config from where it leads.
+    yield f"{git_dir}/commondir", "./\n"
+    if top and f"{top}/.git" != git_dir:
+        yield f"{top}/.git", None
+    if top and config.get("core.hookspath"):
+        yield os.path.join(top, os.path.expanduser(config["core.hookspath"])), FOLDER
+    if git_dir != common_dir:
+        yield f"{git_dir}/gitdir", None
+        return
+    yield f"{git_dir}/config", ""
+    yield f"{git_dir}/hooks", FOLDER
+    yield f"{git_dir}/worktrees", FOLDER
+    for worktree in entries(f"{git_dir}/worktrees"):
+        if os.path.isfile(pointer := _pointer(worktree.path, "gitdir")):
+            yield pointer, None
+
+
+def _open(top: str) -> Repository | None:
+    dot_git = f"{top}/.git"
+    is_folder = os.path.isdir(dot_git)
+    git_dir = os.path.realpath(dot_git) if is_folder else _pointer(top, ".git", "gitdir: ")
+    if within(git_dir, top):
+        return Repository(top, git_dir, git_dir) if _is_git_dir(git_dir) else None
+    common_dir, _, name = git_dir.rpartition("/worktrees/")
+    if "/" not in name and _is_git_dir(common_dir) and _pointer(git_dir, "gitdir") == dot_git:
+        return Repository(top, git_dir, common_dir)
+    if _is_git_dir(git_dir) and _configured_top(git_dir) == top:  # a submodule's own checkout
+        return Repository(top, git_dir, git_dir)
+    return None
+
+
+def find_repository(cwd: str, hidden: list[str]) -> Repository | None:
+    """The search stops at a hidden folder: a home that is a repository stays closed."""
+    for folder in (cwd, *parents(cwd)):
+        if folder == "/" or (folder != cwd and folder in hidden):
+            break
+        if os.path.lexists(f"{folder}/.git"):
+            return _open(folder)
+    return None

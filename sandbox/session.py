@@ -1,0 +1,255 @@
+"""One session's sandbox: a keeper started on first use, and what can be asked of it."""
+
+import asyncio
+import errno
+import os
+from collections.abc import Mapping, Sequence
+
+from sandbox import environment
+from sandbox.backends import choose_backend
+from sandbox.denials import ReadOnlyFile
+from sandbox.guards import StandIns, Watch
+from sandbox.keeper import (
+    DISCARD,
+    MERGE_STDERR,
+    OPEN,
+    PIPE_STDIN,
+    PUBLISH,
+    REMOVE,
+    SPAWN,
+    STAGE,
+    Keeper,
+    Reply,
+)
+from sandbox.layout import Layout
+from sandbox.paths import resolve, within
+from sandbox.policy import Policy, SandboxBroken
+from sandbox.process import Capture, Completed, Group, Process, abort_writer, open_writer
+from sandbox.scratch import Scratch
+
+_STAT_FLAGS = getattr(os, "O_PATH", os.O_RDONLY)
+_INLINE_BYTES = 1 << 18  # more than this is written or listed in a thread
+
+
+class Sandbox:
+    def __init__(self, policy: Policy, *, _parent: "Sandbox | None" = None) -> None:
+        self.policy = policy
+        self._parent = _parent
+        self._scratch: Scratch = _parent._scratch if _parent else Scratch()
+        self._derived: set[Sandbox] = set()
+        self._starting = asyncio.Lock()
+        self._keeper: Keeper | None = None
+        self._layout: Layout | None = None
+        self._stand_ins = StandIns({})
+        self._watch: Watch | None = None
+        self._environment: dict[str, str] = {}
+        self._processes: list[Process] = []
+        self._closing: asyncio.Task[None] | None = None
+
+    @property
+    def tmpdir(self) -> str:
+        return self._scratch.tmpdir
+
+    @property
+    def withheld_env(self) -> list[str]:
+        return sorted(os.environ.keys() - environment.inherited(self.policy).keys())
+
+    def derive(self, policy: Policy) -> "Sandbox":
+        """A sandbox with this one's TMPDIR and caches. It is closed with this one at the latest."""
+        derived = Sandbox(policy, _parent=self)
+        self._derived.add(derived)
+        return derived
+
+    def tampered(self) -> list[str]:
+        """Paths that should be protected but are not, and that changed since the last call."""
+        return self._watch.changes() if self._watch else []
+
+    async def aclose(self) -> None:
+        self._closing = self._closing or asyncio.create_task(self._close())
+        await asyncio.shield(self._closing)
+
+    async def _close(self) -> None:
+        async with self._starting:
+            stopping = [derived.aclose() for derived in self._derived]
+            await asyncio.gather(*stopping, *([self._keeper.aclose()] if self._keeper else []))
+        for process in self._processes:
+            process.disconnect()
+        self._stand_ins.release()
+        if self._parent:
+            self._parent._derived.discard(self)
+        else:
+            await self._scratch.remove()
+
+    async def _connect(self) -> Keeper:
+        async with self._starting:
+            if self._closing or (self._parent and self._parent._closing):
+                raise SandboxBroken("the sandbox was closed")
+            if not (self._keeper and self._keeper.alive):
+                self._keeper = Keeper(await self._prepare())
+            await self._keeper.ready()
+            return self._keeper
+
+    async def _prepare(self) -> list[str]:
+        """Makes what the keeper needs on disk, and returns its arguments."""
+        policy, scratch = self.policy, self._scratch
+        self._environment = environment.command_environment(policy, scratch)
+        arguments = [] if self._parent else ["--scratch", scratch.root]
+        if not policy.confined:
+            scratch.create({})
+            return [*arguments, "--cwd", policy.cwd]
+        backend = await choose_backend()
+        self._layout = layout = Layout(policy)
+        backend.check(layout)
+        if not scratch.created:
+            scratch.create(environment.seed_files(layout.git_settings))
+        guards = layout.git_guards | layout.named_guards
+        if backend.mounts:
+            earlier, self._stand_ins = self._stand_ins, StandIns(guards)
+            earlier.release()
+        rules = (layout.grants if backend.kind == "landlock" else layout.mounts)(scratch.root)
+        if backend.kind == "seatbelt":  # its rules hold for paths that do not exist yet
+            rules |= dict.fromkeys(guards, "guard")
+        held = rules if backend.kind in ("namespaces", "seatbelt") else {}
+        self._watch = self._watch or Watch(path for path in guards if path not in held)
+        return arguments + backend.arguments(rules, layout.cwd, policy.network)
+
+    async def _start(
+        self, argv: Sequence[str], env: Mapping[str, str] | None, stdin: bool, merge: bool
+    ) -> tuple[Group, list[int], int | None]:
+        if not argv:
+            raise ValueError("argv is empty")
+        keeper = await self._connect()
+        stores = environment.private_stores(self.policy, self._scratch)
+        variables = map("=".join, {**self._environment, **stores, **(env or {})}.items())
+        flags = PIPE_STDIN * stdin | MERGE_STDERR * merge
+        spawned = await keeper.ask(SPAWN, *argv, *variables, first=len(argv), second=flags)
+        stdin_fd = spawned.fds.pop() if stdin else None
+        return Group(keeper, spawned), spawned.fds, stdin_fd
+
+    async def run(
+        self,
+        argv: Sequence[str],
+        *,
+        stdin: bytes = b"",
+        env: Mapping[str, str] | None = None,
+        timeout: float | None = None,
+        keep: int = 64_000,
+        merge: bool = False,
+        spill: bool = False,
+    ) -> Completed:
+        """Returns when the command itself exits. A timeout or a cancellation kills its group."""
+        spill_path = f"{self.tmpdir}/output-{os.urandom(6).hex()}.txt" if spill else ""
+
+        async def open_spill() -> int:
+            return await self.open(spill_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+
+        group, outputs, stdin_fd = await self._start(argv, env, bool(stdin), merge)
+        stdout = Capture(outputs[0], keep, open_spill if spill else None)
+        stderr = None if merge else Capture(outputs[1], keep)
+        writer = None
+        try:
+            if stdin_fd is not None:
+                writer = await open_writer(stdin_fd)
+                writer.write(stdin)
+                writer.close()
+            if timed_out := not await group.ended(timeout):
+                await group.kill()
+            returncode = await group.wait()
+            return Completed(
+                stdout=await stdout.finish(),
+                stderr=await stderr.finish() if stderr else b"",
+                exit_code=returncode if returncode >= 0 else None,
+                signal=-returncode if returncode < 0 else None,
+                timed_out=timed_out,
+                dropped=stdout.dropped,
+                spill_path=spill_path if stdout.spilled else None,
+            )
+        finally:
+            abort_writer(writer)
+            stdout.close()
+            if stderr:
+                stderr.close()
+            if not group.exit.done():
+                await group.kill()
+
+    async def spawn(
+        self,
+        argv: Sequence[str],
+        *,
+        env: Mapping[str, str] | None = None,
+        stdin: bool = False,
+        merge: bool = False,
+    ) -> Process:
+        group, outputs, stdin_fd = await self._start(argv, env, stdin, merge)
+        process = Process(group)
+        self._processes = [*(known for known in self._processes if not known.finished), process]
+        try:
+            await process.connect(outputs, stdin_fd)
+        except asyncio.CancelledError:
+            await process.kill()
+            raise
+        return process
+
+    async def _ask(
+        self, operation: int, path: str, *more: str, flags: int = 0, mode: int = 0
+    ) -> Reply:
+        keeper = await self._connect()
+        try:
+            return await keeper.ask(operation, path, *more, first=flags, second=mode)
+        except FileNotFoundError:
+            if self._is_hidden(path):  # under a mount it looks absent, which would mislead
+                raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path) from None
+            raise
+
+    def _is_hidden(self, path: str) -> bool:
+        if self._layout is None:
+            return False
+        real = resolve(self._layout.cwd, path)
+        return self._layout.access(real) == "hide" and not within(real, self._scratch.root)
+
+    async def open(self, path: str, flags: int, mode: int = 0o666) -> int:
+        """The descriptor is non-blocking, which makes no difference for a regular file."""
+        return (await self._ask(OPEN, path, flags=flags, mode=mode)).fds[0]
+
+    async def stat(self, path: str) -> os.stat_result:
+        fd = await self.open(path, _STAT_FLAGS)
+        try:
+            return os.fstat(fd)
+        finally:
+            os.close(fd)
+
+    async def listdir(self, path: str) -> list[str]:
+        fd = await self.open(path, os.O_RDONLY | os.O_DIRECTORY)
+        if os.fstat(fd).st_size > _INLINE_BYTES:
+            return await asyncio.shield(asyncio.to_thread(_list_and_close, fd))
+        return _list_and_close(fd)
+
+    async def remove(self, path: str) -> None:
+        await self._ask(REMOVE, path)
+
+    async def write_file(self, path: str, data: bytes) -> os.stat_result:
+        """Replaces the file in one step, keeping its mode and any link that leads to it."""
+        draft = f".acp-{os.urandom(6).hex()}.tmp"
+        keeper = await self._connect()
+        try:
+            with open((await self._ask(STAGE, path, draft)).fds[0], "wb") as file:
+                if len(data) > _INLINE_BYTES:
+                    await asyncio.to_thread(file.write, data)
+                else:
+                    file.write(data)
+                file.flush()
+                await self._ask(PUBLISH, path, draft)
+                return os.fstat(file.fileno())
+        except BaseException as error:
+            if "\0" not in path:
+                keeper.tell(DISCARD, path, draft)
+            if isinstance(error, OSError) and error.errno == errno.ETXTBSY:
+                raise ReadOnlyFile(errno.EACCES, "The file is read-only", path) from None
+            raise
+
+
+def _list_and_close(fd: int) -> list[str]:
+    try:
+        return os.listdir(fd)
+    finally:
+        os.close(fd)
