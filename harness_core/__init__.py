@@ -1,0 +1,1 @@
+"""The agent itself: kernel, log, loop, tools, providers and plugins. Knows nothing of ACP."""

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+READY := .venv/.installed
+
+.PHONY: test demo lint clients bench soak wheels reference
+
+test: $(READY)
+	$(BIN)/pytest -q -n auto $(ARGS)
+
+demo: $(READY)
+	$(BIN)/python examples/demo/parent.py
+
+lint: $(READY)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict
+	$(BIN)/lint-imports
+
+clients: $(READY)
+	$(BIN)/pytest -q -m clients $(ARGS)
+
+bench: $(READY)
+	$(BIN)/python -m conformance.bench $(ARGS)
+
+soak: $(READY)
+	$(BIN)/python -m conformance.soak $(ARGS)
+
+wheels: $(READY)
+	$(BIN)/python native/build_wheels.py
+
+reference: $(READY)
+	$(BIN)/python docs/reference/generate.py
+
+# The install also compiles the keeper.
+$(READY): pyproject.toml $(wildcard native/*)
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --editable '.[dev]'
+	touch $@

@@ -1,0 +1,61 @@
+"""The `acp-harness` command. It imports only the subcommand that was asked for."""
+
+import argparse
+import gc
+import os
+import sys
+from importlib import import_module
+from typing import NoReturn
+
+from acp_server import __version__
+
+COMMANDS = {
+    "serve": "speak ACP on stdio",
+    "run": "do one task and print the answer",
+    "sessions": "list, show, search, view, verify or prune the stored logs",
+    "sandbox": "run a command as the bash tool would",
+    "doctor": "check provider, sandbox and storage, and say what to fix",
+    "conform": "run the conformance suite against any ACP agent",
+}
+BAD_USAGE = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(BAD_USAGE, f"{self.prog}: {message}; see `{self.prog} --help`\n")
+
+
+def main() -> NoReturn:
+    gc.disable()  # imports make many objects and no garbage
+    parser = Parser(
+        prog="acp-harness",
+        description="A sandboxed coding agent that other programs drive.",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"acp-harness {__version__}")
+    commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
+    chosen = sys.argv[1] if len(sys.argv) > 1 else ""
+    for name in [chosen] if chosen in COMMANDS else COMMANDS:
+        summary = COMMANDS[name]
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+    if chosen in COMMANDS:
+        module = import_module(f"acp_server.commands.{chosen}")
+        module.configure(command)
+    arguments = parser.parse_args()
+
+    from harness_core.errors import HarnessError
+
+    gc.enable()
+    try:
+        status = module.main(arguments)
+        sys.stdout.flush()
+    except HarnessError as error:
+        print(f"acp-harness: {error}", file=sys.stderr)
+        status = BAD_USAGE
+    except KeyboardInterrupt:
+        status = INTERRUPTED
+    except BrokenPipeError:  # as in `sessions show ID | head`
+        os._exit(BROKEN_PIPE)
+    sys.exit(status)

@@ -1,0 +1,143 @@
+"""The options that commands share. Each is also a variable: flag beats variable beats profile."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Iterable
+from typing import Literal
+
+import msgspec
+
+from harness_core import diagnostics
+from harness_core.errors import HarnessError, suggest
+from harness_core.kernel import Scope
+from harness_core.profiles.boot import boot
+from harness_core.profiles.rows import Row, Setting, compose
+
+
+class Option(msgspec.Struct, frozen=True):
+    name: str
+    metavar: str
+    help: str
+    sets: str | None = None  # "row.key" in the profile
+    form: Literal["one", "many", "switch"] = "one"
+
+    @property
+    def variable(self) -> str:
+        return "ACP_HARNESS_" + self.name.upper().replace("-", "_")
+
+    def read(self, arguments: argparse.Namespace) -> tuple[str, object] | None:
+        """Where the value comes from, and the value."""
+        if (value := getattr(arguments, self.name.replace("-", "_"), None)) is not None:
+            return f"--{self.name}", value
+        if not (text := os.environ.get(self.variable, "").strip()):
+            return None
+        many = [part for part in text.split(os.pathsep) if part]
+        return self.variable, many if self.form == "many" else text
+
+
+HOME = Option("home", "DIR", "logs and the user's patch (default: the platform's state folder)")
+PROFILE = Option("profile", "NAME", "acp, headless, review, minimal, or a .toml file")
+PATCH = Option("patch", "FILE", "change the profile's rows", form="many")
+DUMP_CONFIG = Option("dump-config", "", "print the composed profile and exit", form="switch")
+LOG_LEVEL = Option("log-level", "LEVEL", "on stderr: debug, warning (default) or error")
+STORE = Option("store", "KIND", "jsonl (default) or sqlite", "store.kind")
+COMPOSITION = (HOME, PROFILE, PATCH)
+MODEL_OPTIONS = (
+    Option(
+        "provider",
+        "NAME",
+        "deepseek, openai, anthropic, gemini, openrouter, ollama or openai-compatible "
+        "(default: the last if --base-url is given, else the one whose key variable is set)",
+        "provider.name",
+    ),
+    Option("model", "NAME", "the model (default: the provider's)", "provider.model"),
+    Option("base-url", "URL", "the API's base, such as http://host/v1", "provider.base_url"),
+    Option("context-window", "TOKENS", "the model's window", "provider.context_window"),
+    Option("reasoning-effort", "LEVEL", "such as low or high", "provider.reasoning_effort"),
+)
+SANDBOX_OPTIONS = (
+    Option(
+        "sandbox",
+        "MODE",
+        "read-only, workspace-write (default) or danger-full-access",
+        "sandbox.mode",
+    ),
+    Option("network", "", "let commands use the IP network", "sandbox.network", "switch"),
+    Option("writable", "DIR", "let commands write here too", "sandbox.writable", "many"),
+    Option("readable", "PATH", "let commands read this too", "sandbox.readable", "many"),
+    Option("pass-env", "GLOB", "give commands these variables too", "sandbox.pass_env", "many"),
+)
+AGENT_OPTIONS = (
+    *MODEL_OPTIONS,
+    *SANDBOX_OPTIONS,
+    Option(
+        "approval",
+        "POLICY",
+        "ask (default for serve) or never (always refuse; default for run)",
+        "approval.policy",
+    ),
+    STORE,
+    *COMPOSITION,
+    DUMP_CONFIG,
+    Option("hooks", "FILE", "run the hooks in this file", "hooks.file"),
+    Option("mcp", "POLICY", "for mcpServers: refuse (default), ignore or allow", "mcp.policy"),
+    Option("heartbeat", "SECONDS", "report usage this often in a turn", "heartbeat.seconds"),
+    LOG_LEVEL,
+)
+
+
+def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> None:
+    options = tuple(options)
+    parser.set_defaults(options=options)
+    parser.epilog = "Shared options are also variables: --home is ACP_HARNESS_HOME."
+    for option in options:
+        flag = f"--{option.name}"
+        if option.form == "switch":
+            parser.add_argument(flag, action="store_const", const=True, help=option.help)
+        else:
+            action = "append" if option.form == "many" else "store"
+            parser.add_argument(flag, action=action, metavar=option.metavar, help=option.help)
+
+
+def home_of(arguments: argparse.Namespace) -> str:
+    if given := HOME.read(arguments):
+        return os.path.abspath(os.path.expanduser(str(given[1])))
+    state = os.environ.get("XDG_STATE_HOME", "")
+    if not os.path.isabs(state):
+        usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
+        state = os.path.expanduser(usual)
+    return os.path.join(state, "acp-harness")
+
+
+def rows_of(arguments: argparse.Namespace, default_profile: str) -> dict[str, Row]:
+    settings = []
+    for option in arguments.options:
+        if option.sets and (given := option.read(arguments)):
+            row, _, key = option.sets.partition(".")
+            settings.append(Setting(given[0], row, key, given[1]))
+    _, profile = PROFILE.read(arguments) or ("", default_profile)
+    _, patches = PATCH.read(arguments) or ("", [])
+    assert isinstance(patches, list)
+    return compose(str(profile), home_of(arguments), patches, settings)
+
+
+def wants_dump(arguments: argparse.Namespace) -> bool:
+    given = DUMP_CONFIG.read(arguments)
+    return given is not None and str(given[1]).lower() not in ("0", "false")
+
+
+def start(arguments: argparse.Namespace, rows: dict[str, Row]) -> Scope:
+    """Load the plugins. The caller closes the scope."""
+    origin, level = LOG_LEVEL.read(arguments) or ("", "warning")
+    if level not in diagnostics.LEVELS:
+        fix = suggest(str(level), diagnostics.LEVELS)
+        raise HarnessError("config", f"{origin}: {level!r} is not a level; {fix}")
+    diagnostics.set_level(str(level))
+    gc.disable()
+    try:
+        return boot(rows, home_of(arguments))
+    finally:
+        gc.freeze()  # what is loaded now stays for good: no collection need visit it again
+        gc.enable()

@@ -1,0 +1,1 @@
+"""Sessions, turns, the loop and the tool pipeline."""

@@ -1,0 +1,58 @@
+"""Every place where a plugin attaches to a session, in the order that a prompt meets them."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, Any, Protocol
+
+from harness_core.kernel import Key, Observed, Registry, Waterfall
+
+if TYPE_CHECKING:
+    from harness_core.agent.model import Model, ModelCall, Reply
+    from harness_core.agent.session import Session
+    from harness_core.agent.tool import Answer, Call, Decision, Outcome, Result, Tool
+    from harness_core.agent.turn import Turn, TurnOption
+    from harness_core.log.events import Event, Header
+    from harness_core.log.messages import Message, StopReason
+    from harness_core.log.session_log import Writer
+    from sandbox import Report, Sandbox
+
+
+class LogStore(Protocol):
+    def create(self, header: Header) -> Writer:
+        """A writer for a new log. Nothing is stored before its first append."""
+
+
+# Services of the process.
+HOME: Key[str] = Key("home")
+SECRET_ENV: Registry[str] = Registry("secret-env")  # variables that no child process may get
+MCP_TRANSPORTS: Registry[str] = Registry("mcp-transports")  # those that a session may name
+STORE: Key[LogStore] = Key("store")
+LOOP: Key[Callable[[Turn], Awaitable[StopReason]]] = Key("loop")
+APPROVAL: Key[Callable[[Call[Any], str], Awaitable[Answer]]] = Key("approval")
+
+# Awaited in load order as a session opens; each may fill `session.scope`, or raise to refuse.
+SESSION_START: Registry[Callable[[Session], Awaitable[None]]] = Registry("session-start")
+MODEL: Key[Model] = Key("model")
+SANDBOX: Key[Sandbox] = Key("sandbox")
+SANDBOX_REPORT: Key[Report] = Key("sandbox-report")
+PROMPT: Registry[str] = Registry("prompt")  # the sections of the system prompt
+TOOLS: Registry[Tool[Any]] = Registry("tools")
+
+# A prompt may carry only those options that some plugin has declared.
+TURN_OPTIONS: Registry[TurnOption[Any]] = Registry("turn-options")
+TURN: Waterfall[Turn, StopReason] = Waterfall("turn")
+# A stop reason ends the turn before the step; None goes on.
+PRE_STEP: Waterfall[Turn, StopReason | None] = Waterfall("pre-step")
+REQUEST: Waterfall[ModelCall, Reply] = Waterfall("request")
+PRE_TOOL: Waterfall[Call[Any], Decision] = Waterfall("pre-execute")
+# A guard sees the final arguments, and can only deny, by giving a reason.
+GUARDS: Registry[Callable[[Call[Any]], str | None]] = Registry("guards")
+EXECUTE_TOOL: Waterfall[Call[Any], Result] = Waterfall("execute")
+POST_TOOL: Waterfall[Outcome, Result] = Waterfall("post-execute")
+# The model wants to stop. To make it go on, `turn.tell` it why and return None.
+TURN_STOPPING: Waterfall[Turn, StopReason | None] = Waterfall("turn-stopping")
+
+STORED: Observed[tuple[Session, Event]] = Observed("stored")  # each event, once durable
+SAID: Observed[Message] = Observed("said")  # each assistant text of the live turn, once durable
+HEARTBEAT: Observed[tuple[int, int]] = Observed("heartbeat")  # context used, and window size

@@ -1,0 +1,165 @@
+"""One prompt's life: it starts, may be interrupted, and always ends with its ending logged."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+
+import msgspec
+
+from harness_core.agent.seams import LOOP, TURN
+from harness_core.diagnostics import debug
+from harness_core.errors import HarnessError, as_harness_error
+from harness_core.log.events import Denial, Failure, StepStart, TurnEnd, TurnStart, UserMessage
+from harness_core.log.messages import Message, StopReason, Usage
+from harness_core.text import well_formed
+
+if TYPE_CHECKING:
+    from harness_core.agent.session import Session
+
+T = TypeVar("T")
+
+
+class TurnOption(Generic[T]):
+    """A field that a prompt may carry. `check` raises ValueError for a well-typed bad value."""
+
+    def __init__(self, name: str, shape: Any, check: Callable[[T], object] | None = None) -> None:
+        self.name = name
+        self.shape = shape
+        self.check = check
+
+
+class Turn:
+    """Await `finished`; then exactly one of `stop_reason` and `error` is set."""
+
+    def __init__(self, session: Session, prompt: str, options: Mapping[str, Any]) -> None:
+        self.session = session
+        self.prompt = prompt
+        self.number = 0
+        self.first_seq = 0
+        self.steps = 0
+        self.usage: Usage | None = None
+        self.denials: list[Denial] = []
+        self.final_message: Message | None = None
+        self.tool_ran = False
+        self.limit: str | None = None  # the option that ended the turn
+        self.plugin_fields: dict[str, Any] = {}  # what plugins add to the result
+        self.stop_reason: StopReason | None = None
+        self.error: HarnessError | None = None
+        self.cancelled = False
+        self._options = options
+        self._inbox = [Message("user", prompt)]
+        self._interruption: HarnessError | None = None
+        self._interruptible = False
+        self._task = asyncio.create_task(self._run(session.last_turn))
+
+    @property
+    def done(self) -> bool:
+        return self._task.done()
+
+    async def finished(self) -> None:
+        await asyncio.shield(self._task)
+
+    def option(self, option: TurnOption[T]) -> T | None:
+        return cast("T | None", self._options.get(option.name))
+
+    def tell(self, source: str, text: str) -> None:
+        """Give the model a message from the plugin `source` at the start of the next step."""
+        self._inbox.append(Message("user", well_formed(text), source=source))
+
+    def deny(self, denial: Denial) -> None:
+        denial = msgspec.structs.replace(denial, reason=well_formed(denial.reason))
+        self.session.log.append(denial)
+        for turn in self.lineage():
+            turn.denials.append(denial)
+
+    def spend(self, usage: Usage) -> None:
+        for turn in self.lineage():
+            turn.usage = turn.usage + usage if turn.usage else usage
+
+    def lineage(self) -> Iterator[Turn]:
+        """This turn, then the turns whose subagent it is."""
+        yield self
+        if caller := self.session.spec.caller:
+            yield from caller.lineage()
+
+    def cancel(self) -> None:
+        self.cancelled = True
+        self._interrupt()
+
+    def abort(self, error: HarnessError) -> None:
+        """Fail the turn from outside, as a deadline does."""
+        self._interruption = error
+        self._interrupt()
+
+    @contextmanager
+    def step(self) -> Iterator[None]:
+        log = self.session.log
+        self.steps += 1
+        log.append(StepStart(self.number, self.steps))
+        for message in self._inbox:
+            log.append(UserMessage(message))
+        self._inbox.clear()
+        try:
+            yield
+        finally:
+            log.end_step()
+
+    def result_fields(self) -> dict[str, Any]:
+        """What a parent is told beside the stop reason or the error, as plain data."""
+        final = self.final_message
+        known = {
+            "finalMessageId": final and final.id,
+            "finalMessage": final and final.content,
+            "steps": self.steps,
+            "usage": self.usage,
+            "limit": self.limit,
+            "denials": self.denials,
+            "log": self.session.log.location,
+        }
+        fields = {name: value for name, value in known.items() if value is not None}
+        return cast("dict[str, Any]", msgspec.to_builtins(fields | self.plugin_fields))
+
+    def _interrupt(self) -> None:
+        # Once only, and never during the ending: `finally` blocks can then await in peace.
+        if self._interruptible:
+            self._interruptible = False
+            self._task.cancel()
+
+    async def _run(self, previous: Turn | None) -> None:
+        if previous and not previous.done:  # cancelled, and still winding down
+            await previous.finished()
+        del previous
+        session, log = self.session, self.session.log
+        session.turn = self
+        self.number, self.first_seq = log.state.turns + 1, log.next_seq
+        log.append(TurnStart(self.number, dict(self._options) or None))
+        try:
+            self._interruptible = True
+            if not self.cancelled:
+                self.stop_reason = await session.scope.run(TURN, self, session.scope.get(LOOP))
+        except (Exception, asyncio.CancelledError) as error:
+            if not self.cancelled:
+                self.error = self._interruption or as_harness_error(error)
+        self._interruptible = False
+        await self._end()
+        session.turn = None
+
+    async def _end(self) -> None:
+        log = self.session.log
+        if self.cancelled:  # it wins any race with another ending
+            self.stop_reason, self.error, self.limit = "cancelled", None, None
+        if self.stop_reason == "refusal" and (
+            refused := [node for node in log.state.surface if node.origin >= self.first_seq]
+        ):
+            log.replace(refused, None, "refusal")
+        failure = Failure(self.error.kind, well_formed(str(self.error))) if self.error else None
+        log.end_turn(TurnEnd(self.number, self.stop_reason, failure, self.limit, self.usage))
+        try:
+            await log.flush()
+        except Exception as error:
+            if self.stop_reason != "cancelled":
+                self.stop_reason, self.error = None, as_harness_error(error)
+        debug("turn ended", session=self.session.id, stop=self.stop_reason, error=self.error)

@@ -1,0 +1,60 @@
+"""What a model sees and what it costs, in no provider's format."""
+
+from typing import Any, Literal
+
+import msgspec
+
+StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
+
+
+class Record(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
+    """Base of all that is stored: immutable, and camelCase as JSON."""
+
+
+class ToolCall(Record, frozen=True):
+    id: str
+    name: str
+    arguments: str  # as the model wrote them, which need not be JSON
+
+
+class Opaque(Record, frozen=True):
+    """Signatures and encrypted reasoning: sent back only to the model that made them."""
+
+    provider: str
+    model: str
+    data: Any
+
+
+class Message(Record, frozen=True):
+    role: Literal["user", "assistant", "tool"]
+    content: str
+    source: str | None = None  # on a user message that the user did not write: the plugin
+    id: str | None = None
+    reasoning: str = ""
+    calls: tuple[ToolCall, ...] = ()
+    opaque: Opaque | None = None
+    call_id: str | None = None
+    is_error: bool = False
+
+
+class ToolSchema(Record, frozen=True):
+    name: str
+    description: str
+    parameters: dict[str, Any]
+
+
+class Usage(Record, frozen=True):
+    """Input includes the cached tokens. A count that the provider did not give is None."""
+
+    input_tokens: int | None = None
+    output_tokens: int | None = None
+    cached_read_tokens: int | None = None
+    cached_write_tokens: int | None = None
+
+    @property
+    def total(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
+
+    def __add__(self, other: "Usage") -> "Usage":
+        pairs = zip(msgspec.structs.astuple(self), msgspec.structs.astuple(other), strict=True)
+        return Usage(*(a if b is None else (a or 0) + b for a, b in pairs))

@@ -1,0 +1,128 @@
+"""A live log: events take effect when appended, and count as said once flushed."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+from typing import Literal, Protocol
+
+from harness_core.errors import HarnessError
+from harness_core.log.events import (
+    AssistantMessage,
+    Event,
+    Header,
+    Payload,
+    Replace,
+    StepEnd,
+    SurfaceReplace,
+    ToolResult,
+    ToolStart,
+    TurnEnd,
+    UserMessage,
+)
+from harness_core.log.messages import Message
+from harness_core.log.state import LogState, Node
+
+_NOT_STARTED = "TOOL_NOT_STARTED", "This call was not started: the turn ended before it."
+_OUTCOME_UNKNOWN = (
+    "TOOL_OUTCOME_UNKNOWN",
+    "This call was interrupted, so its outcome is unknown. Check its effects before repeating it.",
+)
+
+
+class Writer(Protocol):
+    """A store's one writer of one log. Its methods block, and run in a thread."""
+
+    location: str
+
+    def append(self, events: Sequence[Event]) -> None:
+        """Store all of them durably; or store none, and raise OSError or HarnessError."""
+
+    def close(self) -> None: ...
+
+
+def now() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class SessionLog:
+    def __init__(self, header: Header, writer: Writer, on_stored: Callable[[Event], None]) -> None:
+        self.header = header
+        self.location = writer.location
+        self.state = LogState()
+        self.next_seq = 0
+        self._writer = writer
+        self._on_stored = on_stored
+        self._unstored: list[Event] = []
+        self._writing: asyncio.Task[HarnessError | None] | None = None
+
+    def restore(self, events: Sequence[Event], *, stored: bool) -> None:
+        """Begin from earlier events: this log's own (`stored`), or another's to copy."""
+        for event in events:
+            self.state.apply(event)
+        self.next_seq = len(events)
+        self._unstored = [] if stored else list(events)
+
+    def append(self, data: Payload) -> None:
+        visible = isinstance(data, UserMessage | AssistantMessage | ToolResult)
+        op: Literal["append"] | None = "append" if visible else None
+        self._add(Event(self.next_seq, data.TYPE, now(), data, op, (), data.IGNORABLE))
+
+    def replace(self, hidden: Sequence[Node], message: Message | None, reason: str) -> None:
+        """Show `message`, or nothing, in the place of these adjacent nodes of the surface."""
+        seqs = tuple(node.seq for node in hidden)
+        data = SurfaceReplace(reason, message)
+        self._add(Event(self.next_seq, data.TYPE, now(), data, Replace(seqs[0], seqs[-1]), seqs))
+
+    def end_step(self) -> None:
+        """Answer the calls that a cancel, a failure or a crash left open, and close the step."""
+        state = self.state
+        for call_id, started in list(state.open_calls.items()):
+            code, text = _OUTCOME_UNKNOWN if started else _NOT_STARTED
+            if not started:
+                self.append(ToolStart(call_id, self._name_of(call_id)))
+            self.append(ToolResult(Message("tool", text, call_id=call_id, is_error=True), code))
+        if state.open_step:
+            self.append(StepEnd(state.open_step.turn, state.open_step.step))
+
+    def end_turn(self, ending: TurnEnd) -> None:
+        self.end_step()
+        self.append(ending)
+
+    async def flush(self) -> None:
+        """Return once all that was appended is durable. After a failure the next flush retries."""
+        wanted = self.next_seq
+        while self._unstored and self._unstored[0].seq < wanted:
+            self._writing = self._writing or asyncio.create_task(self._write())
+            if failure := await asyncio.shield(self._writing):
+                raise failure
+
+    async def aclose(self) -> None:
+        if self._writing:
+            await asyncio.shield(self._writing)
+        await asyncio.to_thread(self._writer.close)
+
+    def _add(self, event: Event) -> None:
+        self.state.apply(event)
+        self._unstored.append(event)
+        self.next_seq += 1
+
+    def _name_of(self, call_id: str) -> str:
+        calls = (call for node in reversed(self.state.surface) for call in node.message.calls)
+        return next(call.name for call in calls if call.id == call_id)
+
+    async def _write(self) -> HarnessError | None:
+        batch = self._unstored[:]
+        try:
+            await asyncio.get_running_loop().run_in_executor(None, self._writer.append, batch)
+        except (OSError, HarnessError) as error:
+            return HarnessError(
+                "storage",
+                f"cannot write the session log {self.location}: {error}. "
+                "Free some space or fix the folder, or choose another with --home.",
+            )
+        finally:
+            self._writing = None
+        del self._unstored[: len(batch)]
+        for event in batch:
+            self._on_stored(event)
+        return None

@@ -1,0 +1,1 @@
+"""Policies and features that attach to the loop without changing it."""

@@ -1,0 +1,35 @@
+"""Whether a call that needs permission gets it. An answer is never remembered."""
+
+from typing import Any, Literal
+
+from harness_core.agent.seams import APPROVAL
+from harness_core.agent.tool import Answer, Call
+from harness_core.kernel import Plugin, Scope
+from harness_core.log.events import ApprovalAsked, ApprovalDecided
+from harness_core.text import clip, well_formed
+from harness_core.validation import Strict
+
+
+class Config(Strict, frozen=True):
+    """`never` refuses every request without asking."""
+
+    policy: Literal["ask", "never"] = "ask"
+
+
+def apply(scope: Scope, config: Config) -> None:
+    async def approve(call: Call[Any], purpose: str) -> Answer:
+        log, ask_parent = call.session.log, call.session.spec.ask_parent
+        title = well_formed(clip(f"{call.tool.name}: {purpose}", 1_000))
+        log.append(ApprovalAsked(call.id, title))
+        if config.policy == "ask" and ask_parent:
+            await log.flush()
+            answer = await ask_parent(call, title)
+        else:
+            answer = Answer(False, "nobody can grant permissions in this session")
+        log.append(ApprovalDecided(call.id, answer.granted, answer.reason))
+        return answer
+
+    scope.provide(APPROVAL, approve)
+
+
+PLUGIN = Plugin(apply, Config, provides=(APPROVAL,))

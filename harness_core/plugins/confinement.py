@@ -1,0 +1,98 @@
+"""Gives each session its sandbox. Where none works, the session does not start."""
+
+import os
+from collections.abc import Callable, Iterable
+
+import msgspec
+
+from harness_core.agent.seams import (
+    HOME,
+    SANDBOX,
+    SANDBOX_REPORT,
+    SECRET_ENV,
+    SESSION_START,
+    TURN,
+)
+from harness_core.agent.session import Session
+from harness_core.agent.turn import Turn
+from harness_core.errors import HarnessError
+from harness_core.kernel import Key, Next, Plugin, Registry, Scope
+from harness_core.log.events import Denial, SandboxMode
+from harness_core.log.messages import StopReason
+from harness_core.text import well_formed
+from harness_core.validation import Strict
+from sandbox import MODES, Mode, Policy, Sandbox, probe
+
+# The profile's policy for a given cwd.
+POLICY: Key[Callable[[str], Policy]] = Key("policy")
+# For a given cwd, paths that the model must not change even if they lie inside it.
+UNWRITABLE: Registry[Callable[[str], Iterable[str]]] = Registry("unwritable")
+
+
+class Config(Strict, frozen=True):
+    mode: Mode = "workspace-write"
+    network: bool = False
+    writable: tuple[str, ...] = ()
+    readable: tuple[str, ...] = ()
+    pass_env: tuple[str, ...] = ()
+
+
+def apply(scope: Scope, config: Config) -> None:
+    writable = tuple(map(_existing, config.writable))
+    readable = tuple(map(_existing, config.readable))
+
+    def policy_for(cwd: str) -> Policy:
+        return Policy(
+            cwd=cwd,
+            mode=config.mode,
+            network=config.network,
+            writable=writable,
+            readable=readable,
+            pass_env=config.pass_env,
+            hidden=(scope.get(HOME),),
+            unwritable=tuple(path for paths in scope.all(UNWRITABLE) for path in paths(cwd)),
+            secret_env=tuple(scope.all(SECRET_ENV)),
+        )
+
+    async def confine(session: Session) -> None:
+        mode = session.spec.sandbox or config.mode
+        if MODES.index(mode) > MODES.index(config.mode):
+            problem = f"a session can narrow the server's sandbox ({config.mode}), not widen it"
+            raise HarnessError("invalid", f"{problem}; start the server with --sandbox {mode}")
+        policy = policy_for(session.cwd)
+        if mode != config.mode:  # --writable widened the server's mode, not a read-only session's
+            kept = () if mode == "read-only" else writable
+            policy = msgspec.structs.replace(policy, mode=mode, writable=kept)
+        report = await probe(policy)
+        sandbox = Sandbox(policy)
+        session.scope.effects.push_async_callback(sandbox.aclose)
+        session.scope.provide(SANDBOX, sandbox)
+        session.scope.provide(SANDBOX_REPORT, report)
+        withheld = tuple(map(well_formed, sandbox.withheld_env))
+        session.log.append(
+            SandboxMode(
+                mode, report.backend, report.enforcement, report.gaps, policy.network, withheld
+            )
+        )
+
+    scope.provide(POLICY, policy_for)
+    scope.add(SESSION_START, confine)
+    scope.add(TURN, _report_tampering)
+
+
+async def _report_tampering(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+    try:
+        return await proceed(turn)
+    finally:  # reported and never reverted: the parent itself may have made the change
+        for path in turn.session.scope.get(SANDBOX).tampered():
+            turn.deny(Denial("sandbox", f"{path} changed, and this kernel cannot protect it"))
+
+
+def _existing(path: str) -> str:
+    path = os.path.abspath(os.path.expanduser(path))
+    if not os.path.exists(path):
+        raise ValueError(f"{path} does not exist; create it, or leave it out")
+    return path
+
+
+PLUGIN = Plugin(apply, Config, needs=(HOME,), provides=(POLICY, SANDBOX, SANDBOX_REPORT))

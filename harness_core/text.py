@@ -1,0 +1,72 @@
+"""Text and JSON from outside, made safe to log, frame and send on."""
+
+import json
+import math
+import re
+from typing import Any
+
+MAX_NESTING = 128
+
+_SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+
+
+class TooDeep(ValueError):
+    def __init__(self) -> None:
+        super().__init__(f"nested more than {MAX_NESTING} levels deep")
+
+
+def well_formed(text: str) -> str:
+    """Join split surrogate pairs and replace lone halves, which UTF-8 cannot hold."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def storable(value: Any) -> Any:
+    """Plain data with every string well formed."""
+    return json.loads(well_formed(json.dumps(value, ensure_ascii=False)))
+
+
+def clip(text: str, limit: int) -> str:
+    """Keep the start and the end, and say how much is missing between them."""
+    if len(text) <= limit:
+        return text
+    tail = limit // 4
+    omitted = f"[… {len(text) - limit} characters omitted …]"
+    return f"{text[: limit - tail]}{omitted}{text[len(text) - tail :]}"
+
+
+def parse_json(text: str) -> Any:
+    """Strict JSON whose strings are well formed and whose depth is bounded, or ValueError."""
+    try:
+        value = _DECODER.decode(text)
+    except RecursionError:
+        raise TooDeep from None
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        _check_depth(value)
+    return storable(value) if _SURROGATE_ESCAPE.search(text) else value
+
+
+def _check_depth(value: object) -> None:
+    level = [value]
+    for _ in range(MAX_NESTING):
+        level = [
+            child
+            for node in level
+            if isinstance(node, dict | list)
+            for child in (node.values() if isinstance(node, dict) else node)
+            if isinstance(child, dict | list)
+        ]
+        if not level:
+            return
+    raise TooDeep
+
+
+def _finite(literal: str) -> float:
+    number = float(literal)
+    if not math.isfinite(number):
+        raise ValueError(f"{clip(literal, 40)} is not a finite number")
+    return number
+
+
+_DECODER = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
