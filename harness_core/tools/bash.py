@@ -1,0 +1,142 @@
+"""The `bash` tool: one confined command in a fresh shell."""
+
+import errno
+import os
+import re
+from collections.abc import Awaitable, Callable
+from typing import Annotated, Any
+
+from msgspec import Meta
+
+from harness_core.api import (
+    SANDBOX,
+    TOOLS,
+    Call,
+    Key,
+    Plugin,
+    Result,
+    Scope,
+    Strict,
+    Tool,
+    ToolError,
+)
+from harness_core.tools.escalation import (
+    Justification,
+    Permission,
+    asks_to_widen,
+    record_denial,
+    sandbox_for,
+    wider_policy,
+)
+from sandbox import Completed, Policy, explain_denial
+
+KEPT_OUTPUT_BYTES = 64_000
+
+# A last command that succeeds can hide a refusal before it. Only lines like this are taken for one.
+_REFUSAL_LINE = re.compile(
+    r"(?m)^[\w./-]+: .*: (?:Read-only file system|Permission denied|Network is unreachable)$"
+)
+
+
+class Arguments(Strict, frozen=True):
+    """A command for `bash -c`."""
+
+    command: str
+    timeout: Annotated[int, Meta(ge=1, le=3_600_000, description="Milliseconds")] = 120_000
+    run_in_background: Annotated[
+        bool, Meta(description="Return a job id at once; for servers and long runs")
+    ] = False
+    sandbox_permissions: Permission = None
+    justification: Justification = ""
+
+
+# Starts a call's argv as a job, and says so.
+START_JOB: Key[Callable[[Call[Arguments], list[str]], Awaitable[Result]]] = Key("start-job")
+
+
+def ending(exit_code: int | None, signal: int | None) -> str:
+    return f"exit code {exit_code}" if signal is None else f"killed by signal {signal}"
+
+
+def denial_note(call: Call[Any], output: str, failed: bool, policy: Policy) -> str | None:
+    evidence = output if failed else "\n".join(_REFUSAL_LINE.findall(output[-8_000:]))
+    if refused := evidence and explain_denial(evidence, policy):
+        return f"The sandbox denied {refused}; {record_denial(call, refused, policy)}"
+    return None
+
+
+def with_notes(output: str, *notes: str | None) -> str:
+    lines = [f"[{note}]" for note in notes if note]
+    if not lines:
+        return output
+    return "\n".join([output.removesuffix("\n"), *lines] if output else lines)
+
+
+def _asks(call: Call[Arguments]) -> str | None:
+    if call.arguments.run_in_background and wider_policy(call):
+        problem = "a permission lasts for one call, so a background job cannot have it"
+        raise ToolError("BAD_ARGUMENTS", problem, "run it in the foreground, with a timeout")
+    return asks_to_widen(call)
+
+
+async def _run(call: Call[Arguments]) -> Result:
+    if "\0" in call.arguments.command:
+        raise ToolError("BAD_ARGUMENTS", "a command cannot hold NUL", r"write it as printf '\0'")
+    argv = ["bash", "-c", "--", call.arguments.command]
+    try:
+        return await (_background if call.arguments.run_in_background else _foreground)(call, argv)
+    except OSError as error:
+        too_long = error.errno in (errno.E2BIG, errno.EMSGSIZE)
+        fix = "put long text in files, in parts" if too_long else "report this if it persists"
+        raise ToolError("NOT_STARTED", f"bash did not start ({error.strerror})", fix) from None
+
+
+async def _background(call: Call[Arguments], argv: list[str]) -> Result:
+    start = call.session.scope.find(START_JOB)
+    if start is None or not {"job_output", "job_kill"} <= call.session.tools.keys():
+        fix = "run it in the foreground, or end it with & and send its output to a file"
+        raise ToolError("NO_JOBS", "this session has no job tools", fix)
+    return await start(call, argv)
+
+
+async def _foreground(call: Call[Arguments], argv: list[str]) -> Result:
+    timeout = call.arguments.timeout
+    async with sandbox_for(call) as sandbox:
+        done = await sandbox.run(
+            argv, timeout=timeout / 1000, keep=KEPT_OUTPUT_BYTES, merge=True, spill=True
+        )
+    output, failed = done.stdout.decode(errors="replace"), done.exit_code != 0
+    text = with_notes(
+        output,
+        _omission(done),
+        f"stopped at its timeout of {timeout} ms" if done.timed_out else None,
+        ending(done.exit_code, done.signal) if failed else None,
+        denial_note(call, output, failed, sandbox.policy),
+    )
+    details = {"exitCode": done.exit_code, "signal": done.signal, "timedOut": done.timed_out}
+    return Result(text, details=details)
+
+
+def _omission(done: Completed) -> str | None:
+    if not done.dropped:
+        return None
+    saved = done.spill_path and f"; the start is in $TMPDIR/{os.path.basename(done.spill_path)}"
+    return f"only the last {KEPT_OUTPUT_BYTES} bytes of output are shown{saved or ''}"
+
+
+BASH = Tool(
+    "bash",
+    "Run a command in a fresh bash shell in the working directory: cd and variables do not "
+    "persist, and stdin is empty. Returns stdout and stderr together, and any non-zero exit code.",
+    Arguments,
+    _run,
+    asks=_asks,
+    kind="execute",
+)
+
+
+def apply(scope: Scope, config: object) -> None:
+    scope.add(TOOLS, BASH)
+
+
+PLUGIN = Plugin(apply, needs=(SANDBOX,))
