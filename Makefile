@@ -26,13 +26,14 @@ soak: $(READY)
 	$(BIN)/python -m conformance.soak $(ARGS)
 
 wheels: $(READY)
+	$(BIN)/pip install --quiet --editable '.[wheels]'
 	$(BIN)/python native/build_wheels.py
 
 reference: $(READY)
 	$(BIN)/python docs/reference/generate.py
 
 # The install also compiles the keeper.
-$(READY): pyproject.toml $(wildcard native/*)
+$(READY): pyproject.toml $(wildcard native/*.[ch])
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@

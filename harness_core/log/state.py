@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
+
 import msgspec
 
 from harness_core.log.events import (
@@ -55,6 +57,7 @@ class LogState:
         self.open_step: StepStart | None = None
         self.open_calls: dict[str, bool] = {}  # those without a result: has each one started?
         self.call_ids: set[str] = set()
+        self._origins: dict[int, int] = {}  # of replacements, by seq
         self._surface_size = 0
         self._header_size = 0
         self._sent_size = 0
@@ -81,8 +84,12 @@ class LogState:
         )
 
     def position(self, seq: int) -> int:
-        # A replacement has a late seq and an early place, so the surface is not sorted by seq.
-        return [node.seq for node in self.surface].index(seq)
+        # A replacement has a late seq and an early place: the surface is sorted by origin alone.
+        origin = self._origins.get(seq, seq)
+        position = bisect_left(self.surface, origin, key=lambda node: node.origin)
+        if position == len(self.surface) or self.surface[position].seq != seq:
+            raise ValueError(f"event {seq} is not on the surface")
+        return position
 
     def apply(self, event: Event) -> None:
         if event.surface_op == "append":
@@ -107,6 +114,7 @@ class LogState:
         hidden = self.surface[where]
         shown = [Node(seq, message, size_of(message), hidden[0].origin)] if message else []
         self.surface[where] = shown
+        self._origins[seq] = hidden[0].origin
         self._surface_size += sum(node.size for node in shown) - sum(node.size for node in hidden)
         self.generation += 1
 

@@ -37,6 +37,10 @@ class Config(Strict, frozen=True):
     pass_env: tuple[str, ...] = ()
 
 
+class ReadOnlyConfig(Config, frozen=True):
+    mode: Mode = "read-only"
+
+
 def apply(scope: Scope, config: Config) -> None:
     writable = tuple(map(_existing, config.writable))
     readable = tuple(map(_existing, config.readable))
@@ -96,3 +100,5 @@ def _existing(path: str) -> str:
 
 
 PLUGIN = Plugin(apply, Config, needs=(HOME,), provides=(POLICY, SANDBOX, SANDBOX_REPORT))
+# A default and not a config value, so that a patch which says nothing of the mode cannot widen it.
+READ_ONLY = Plugin(apply, ReadOnlyConfig, needs=PLUGIN.needs, provides=PLUGIN.provides)
