@@ -104,7 +104,11 @@ class Session:
     async def _start(self) -> None:
         for start in self.scope.all(seams.SESSION_START):
             await start(self)
-        self.tools = _choose_tools(self.scope.all(seams.TOOLS), self.spec.tools)
+        tools = self.scope.all(seams.TOOLS)
+        if caller := self.spec.caller:  # it lends what it started for itself, such as MCP tools
+            own = {tool.name for tool in tools}
+            tools += [tool for tool in caller.session.tools.values() if tool.name not in own]
+        self.tools = _choose_tools(tools, self.spec.tools)
         model = self.scope.get(seams.MODEL)
         sections = [*self.scope.all(seams.PROMPT), self.spec.instructions]
         header = RequestHeader(

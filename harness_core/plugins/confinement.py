@@ -27,6 +27,8 @@ from sandbox import MODES, Mode, Policy, Sandbox, probe
 POLICY: Key[Callable[[str], Policy]] = Key("policy")
 # For a given cwd, paths that the model must not change even if they lie inside it.
 UNWRITABLE: Registry[Callable[[str], Iterable[str]]] = Registry("unwritable")
+# For a given cwd, paths that it may read even if they lie in a hidden folder.
+READABLE: Registry[Callable[[str], Iterable[str]]] = Registry("readable")
 
 
 class Config(Strict, frozen=True):
@@ -51,22 +53,24 @@ def apply(scope: Scope, config: Config) -> None:
             mode=config.mode,
             network=config.network,
             writable=writable,
-            readable=readable,
+            readable=(*readable, *(path for paths in scope.all(READABLE) for path in paths(cwd))),
             pass_env=config.pass_env,
             hidden=(scope.get(HOME),),
             unwritable=tuple(path for paths in scope.all(UNWRITABLE) for path in paths(cwd)),
             secret_env=tuple(scope.all(SECRET_ENV)),
         )
 
-    async def confine(session: Session) -> None:
+    def policy_of(session: Session) -> Policy:
+        if caller := session.spec.caller:
+            return caller.session.scope.get(SANDBOX).policy
         mode = session.spec.sandbox or config.mode
         if MODES.index(mode) > MODES.index(config.mode):
             problem = f"a session can narrow the server's sandbox ({config.mode}), not widen it"
             raise HarnessError("invalid", f"{problem}; start the server with --sandbox {mode}")
-        policy = policy_for(session.cwd)
-        if mode != config.mode:  # --writable widened the server's mode, not a read-only session's
-            kept = () if mode == "read-only" else writable
-            policy = msgspec.structs.replace(policy, mode=mode, writable=kept)
+        return msgspec.structs.replace(policy_for(session.cwd), mode=mode)
+
+    async def confine(session: Session) -> None:
+        policy = policy_of(session)
         report = await probe(policy)
         sandbox = Sandbox(policy)
         session.scope.effects.push_async_callback(sandbox.aclose)
@@ -75,7 +79,12 @@ def apply(scope: Scope, config: Config) -> None:
         withheld = tuple(map(well_formed, sandbox.withheld_env))
         session.log.append(
             SandboxMode(
-                mode, report.backend, report.enforcement, report.gaps, policy.network, withheld
+                policy.mode,
+                report.backend,
+                report.enforcement,
+                report.gaps,
+                policy.network,
+                withheld,
             )
         )
 
