@@ -1,28 +1,29 @@
-"""A log as JSON lines in checksummed zstd frames: the header in the first, then one per batch."""
+"""Writing a log as JSON lines in zstd frames: the header in the first, then one per batch."""
 
 import fcntl
 import os
 import re
 from collections.abc import Sequence
+from contextlib import ExitStack
 
 import msgspec
 import zstandard
 
 from harness_core.log.events import Event, Header
-
-FILE_NAME = "session.jsonl.zstd"
+from harness_core.store.files import DRAFT_SUFFIX, JSONL_NAME, JSONL_ROOT, make_folder, sync_folder
 
 _ENCODER = msgspec.json.Encoder()
 
 
 class JsonlStore:
     def __init__(self, home: str) -> None:
-        self._root = os.path.join(home, "sessions")
+        self._root = os.path.join(home, JSONL_ROOT)
 
     def create(self, header: Header) -> "JsonlWriter":
         project = re.sub(r"[^A-Za-z0-9._]+", "-", header.cwd).strip("-")[-120:]
-        path = os.path.join(self._root, f"--{project}--", header.id, FILE_NAME)
-        return JsonlWriter(path, header)
+        return JsonlWriter(
+            os.path.join(self._root, f"--{project}--", header.id, JSONL_NAME), header
+        )
 
 
 class JsonlWriter:
@@ -31,65 +32,65 @@ class JsonlWriter:
         self._header = header
         self._fd: int | None = None
         self._length = 0
+        self._has_debris = False  # bytes may lie beyond `_length`
+        self._unsynced_folders = [os.path.dirname(path)]
+
+    def take_over(self, locked_fd: int, length: int) -> None:
+        """Carry on an existing log. The next append cuts off whatever follows `length`."""
+        self._fd, self._length, self._has_debris = locked_fd, length, True
 
     def append(self, events: Sequence[Event]) -> None:
         if self._fd is None:
-            self._create(_frame([self._header]) + _frame(events))
+            self._create(frame([self._header]) + frame(events))
         else:
-            self._write(self._fd, _frame(events))
+            self._length += self._write(self._fd, frame(events))
 
     def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
 
-    def _write(self, fd: int, data: bytes) -> None:
+    def _write(self, fd: int, data: bytes) -> int:
+        if self._has_debris:
+            self._cut_back(fd)
+        written, view = 0, memoryview(data)
         try:
-            written = 0
             while written < len(data):
-                written += os.pwrite(fd, data[written:], self._length + written)
+                written += os.pwrite(fd, view[written:], self._length + written)
             os.fsync(fd)
         except OSError:
-            os.ftruncate(fd, self._length)
+            self._has_debris = True
+            self._cut_back(fd)
             raise
-        self._length += len(data)
+        return written
+
+    def _cut_back(self, fd: int) -> None:
+        os.ftruncate(fd, self._length)
+        self._has_debris = False
 
     def _create(self, data: bytes) -> None:
         """The log appears whole and locked, and never in the place of another."""
-        folder = os.path.dirname(self.location)
-        _make_private_folder(folder)
-        draft = f"{self.location}.new"
-        fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-        try:
-            fcntl.flock(fd, fcntl.LOCK_EX)
-            self._write(fd, data)
-            os.link(draft, self.location)
-        except OSError:
-            os.close(fd)
-            self._length = 0
-            raise
-        finally:
-            os.unlink(draft)
-        self._fd = fd
-        _sync_folder(folder)
+        make_folder(os.path.dirname(self.location), self._unsynced_folders)
+        draft = f"{self.location}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
+        with ExitStack() as undo:
+            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+            undo.callback(os.close, fd)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX)
+                self._write(fd, data)
+                os.link(draft, self.location)
+                undo.callback(os.unlink, self.location)
+            finally:
+                os.unlink(draft)
+            for folder in self._unsynced_folders:
+                sync_folder(folder)
+            undo.pop_all()
+        self._fd, self._length = fd, len(data)
 
 
-def _frame(records: Sequence[Header | Event]) -> bytes:
-    compressor = zstandard.ZstdCompressor(level=1, write_checksum=True)
-    return compressor.compress(_ENCODER.encode_lines(records))
-
-
-def _make_private_folder(path: str) -> None:
-    if not os.path.isdir(path):
-        parent = os.path.dirname(path)
-        _make_private_folder(parent)
-        os.makedirs(path, 0o700, exist_ok=True)
-        _sync_folder(parent)
-
-
-def _sync_folder(path: str) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(fd)
-    finally:
-        os.close(fd)
+def frame(records: Sequence[Header | Event]) -> bytes:
+    """The last newline gets a block of its own, so that readers can tell where a frame ended."""
+    lines = memoryview(_ENCODER.encode_lines(records))
+    stream = zstandard.ZstdCompressor(level=1, write_checksum=True).compressobj(len(lines))
+    body = stream.compress(lines[:-1]) + stream.flush(zstandard.COMPRESSOBJ_FLUSH_BLOCK)
+    return body + stream.compress(lines[-1:]) + stream.flush()

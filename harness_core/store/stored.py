@@ -1,0 +1,202 @@
+"""A log as it is stored, whichever store holds it: reading, following and locking."""
+
+from __future__ import annotations
+
+import fcntl
+import os
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from harness_core.errors import HarnessError
+from harness_core.log import events
+from harness_core.log.events import CORE_EVENTS, FORMAT_VERSION, Event, Header
+from harness_core.log.state import LogState
+
+if TYPE_CHECKING:
+    from harness_core.log.session_log import Writer
+
+POLL_SECONDS = 0.05
+_LOCK_ATTEMPTS = 5  # a reader that asks whether a log is live holds its lock for an instant
+_UPGRADE = "upgrade acp-harness to open it"
+
+
+class Unreadable(Exception):
+    def __init__(self, problem: str, fix: str = "it was left as it is; restore it from a copy"):
+        super().__init__(f"{problem}; {fix}")
+
+
+class Fetched(msgspec.Struct, frozen=True):
+    lines: bytes
+    position: int  # in the store's own unit; 0 is the start
+    salvaged: bytes = b""  # the whole lines of a batch that was cut short
+    torn_bytes: int = 0
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """How far a reader has come."""
+
+    header: Header
+    position: int
+    next_seq: int
+
+
+class Contents(msgspec.Struct, frozen=True):
+    header: Header
+    events: list[Event]
+    cursor: Cursor  # after the last whole batch, so before any salvaged events
+    torn_bytes: int
+
+
+class StoredLog(ABC):
+    """Its methods block, and raise HarnessError. Only `reopen` and `delete` change the log."""
+
+    def __init__(self, location: str, lock_path: str) -> None:
+        self.location = location
+        self._lock_path = lock_path
+
+    def read(self) -> Contents:
+        """All of it, with the whole events of a torn tail."""
+        contents, state = self.read_after(None, salvage=True), LogState()
+        with self._explained():
+            for event in contents.events:
+                try:
+                    state.apply(event)
+                except (ValueError, IndexError):
+                    raise Unreadable(f"event {event.seq} hides what was not shown") from None
+        return contents
+
+    def read_after(self, cursor: Cursor | None, *, salvage: bool = False) -> Contents:
+        """The batches that were stored since `cursor`; it costs no more than they do."""
+        with self._explained():
+            fetched = self._fetch(cursor.position if cursor else 0)
+            lines = fetched.lines
+            if cursor is None:
+                first, _, lines = lines.partition(b"\n")
+                cursor = Cursor(_decode_header(first), 0, 0)
+            found = _decode_events(lines, cursor.next_seq)
+            cursor = Cursor(cursor.header, fetched.position, cursor.next_seq + len(found))
+            if salvage:
+                found += _decode_events(fetched.salvaged, cursor.next_seq)
+            return Contents(cursor.header, found, cursor, fetched.torn_bytes)
+
+    def follow(self) -> Iterator[list[Event]]:
+        """Each step gives the new events, maybe none, without waiting. Ends with the writer."""
+        cursor, live = None, True
+        while live:
+            live = self.is_live()
+            try:
+                news = self.read_after(cursor, salvage=not live)
+                yield news.events
+            except HarnessError:  # a batch whose sync failed is taken back, and stored anew
+                news = self.read_after(None, salvage=not live)
+                yield news.events[cursor.next_seq if cursor else 0 :]
+            cursor = news.cursor
+
+    def is_live(self) -> bool:
+        """Whether some process has it open for writing."""
+        try:
+            with open(self._lock_path, "rb", buffering=0) as file:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
+    def reopen(self) -> tuple[Contents, Writer]:
+        """Become its one writer."""
+        with self._explained(), ExitStack() as undo:
+            fd = self._lock(_LOCK_ATTEMPTS)
+            undo.callback(os.close, fd)
+            contents = self.read()
+            writer = self._writer(fd, contents)
+            undo.pop_all()
+            return contents, writer
+
+    def delete(self) -> None:
+        with self._explained(), ExitStack() as stack:
+            stack.callback(os.close, self._lock(1))
+            self._remove()
+
+    @abstractmethod
+    def _fetch(self, position: int) -> Fetched: ...
+
+    @abstractmethod
+    def _writer(self, locked_fd: int, contents: Contents) -> Writer: ...
+
+    @abstractmethod
+    def _remove(self) -> None: ...
+
+    def _open_lock(self) -> int:
+        return os.open(self._lock_path, os.O_RDWR)
+
+    def _lock(self, attempts: int) -> int:
+        fd = self._open_lock()
+        for attempt in range(attempts):
+            time.sleep(POLL_SECONDS if attempt else 0)
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                continue
+            return fd
+        os.close(fd)
+        problem = f"another process is writing the session in {self.location}"
+        raise HarnessError("busy", f"{problem}; close it there, or use --fork", retryable=True)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except (OSError, Unreadable) as error:
+            problem = getattr(error, "strerror", None) or error
+            raise HarnessError("storage", f"cannot open {self.location}: {problem}") from None
+
+
+class _Version(msgspec.Struct):
+    version: int
+
+
+class _Envelope(Event, frozen=True, gc=False):
+    data: msgspec.Raw
+
+
+_ENVELOPE = msgspec.json.Decoder(_Envelope)
+_SURFACE_OPS: dict[str, type] = {
+    events.UserMessage.TYPE: str,
+    events.AssistantMessage.TYPE: str,
+    events.ToolResult.TYPE: str,
+    events.SurfaceReplace.TYPE: events.Replace,
+}
+
+
+def _decode_header(line: bytes) -> Header:
+    try:
+        if (version := msgspec.json.decode(line, type=_Version).version) > FORMAT_VERSION:
+            problem = f"it has format version {version}, and this release reads {FORMAT_VERSION}"
+            raise Unreadable(problem, _UPGRADE)
+        return msgspec.json.decode(line, type=Header)
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"it does not begin with a session's header ({error})") from None
+
+
+def _decode_events(lines: bytes, first_seq: int) -> list[Event]:
+    found: list[Event] = []
+    try:
+        for seq, line in enumerate(lines.splitlines(), first_seq):
+            raw = _ENVELOPE.decode(line)
+            shape, op = CORE_EVENTS.get(raw.type), raw.surface_op
+            if shape is None and not raw.ignorable:
+                problem = f"event {seq} has the unknown type {raw.type[:80]!r} and is not ignorable"
+                raise Unreadable(problem, _UPGRADE)
+            if raw.seq != seq or not isinstance(op, _SURFACE_OPS.get(raw.type, type(None))):
+                raise ValueError("its seq or its surfaceOp is wrong")
+            data = msgspec.json.decode(raw.data, type=shape or dict)
+            found.append(
+                Event(seq, raw.type, raw.time, data, op, raw.source_event_seqs, raw.ignorable)
+            )
+    except (ValueError, RecursionError) as error:
+        raise Unreadable(f"event {first_seq + len(found)} is damaged ({error})") from None
+    return found
