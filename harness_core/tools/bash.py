@@ -37,12 +37,14 @@ _REFUSAL_LINE = re.compile(
     r"(?m)^[\w./-]+: .*: (?:Read-only file system|Permission denied|Network is unreachable)$"
 )
 
+Timeout = Annotated[int, Meta(ge=1, le=3_600_000, description="Milliseconds")]
+
 
 class Arguments(Strict, frozen=True):
     """A command for `bash -c`."""
 
     command: str
-    timeout: Annotated[int, Meta(ge=1, le=3_600_000, description="Milliseconds")] = 120_000
+    timeout: Timeout = 120_000
     run_in_background: Annotated[
         bool, Meta(description="Return a job id at once; for servers and long runs")
     ] = False

@@ -1,0 +1,163 @@
+"""New bytes for a file from the text that a model typed, and the diff between the two. No I/O."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from itertools import chain, repeat
+
+from harness_core.api import ToolError
+from harness_core.tools.disk import line_end
+
+MAX_FILE_BYTES = 32 << 20
+MAX_REPLACEMENTS = 100_000
+DIFF_CHARACTERS = 32_000
+_DIFF_LINES = 1_000  # difflib is quadratic or worse
+_CONTEXT = 3
+_CRLF = b"\r\n"
+_NOT_UTF8 = "the file is not UTF-8, and \ufffd stands for bytes that cannot be shown"
+
+
+def rewritten(data: bytes, content: str) -> bytes:
+    """`content` with the BOM and line ends of `data`, which `read` does not show."""
+    if "\ufffd" in content and not _is_utf8(data):
+        raise ToolError("FS_ENCODING", _NOT_UTF8, "use edit on the text between them")
+    new = content.encode()
+    if b"\r" in data and b"\r" not in new and data.count(b"\n") == data.count(_CRLF):
+        new = new.replace(b"\n", _CRLF if b"\n" in data else b"\r")
+    if data.startswith(codecs.BOM_UTF8):
+        new = codecs.BOM_UTF8 + new.removeprefix(codecs.BOM_UTF8)
+    return new
+
+
+def edited(data: bytes, old_text: str, new_text: str, every: bool) -> tuple[bytes, int]:
+    """The result, and the number of places. A typed LF matches any line end."""
+    if not (old_text + new_text).isascii() and not _is_utf8(data):
+        _require_known_characters(old_text, new_text)
+    old, new = old_text.encode(), new_text.encode()
+    if line_end(data) == b"\r":
+        old, new = old.replace(b"\n", b"\r"), new.replace(b"\n", b"\r")
+    literal = b"\r" in old and old in data
+    if not literal:
+        old, new = old.replace(_CRLF, b"\n"), new.replace(_CRLF, b"\n")
+    view = data if literal else data.replace(_CRLF, b"\n")
+    count = _count_places(view, old, every)
+    if count > MAX_REPLACEMENTS or count * (len(new) - len(old)) > MAX_FILE_BYTES:
+        raise ToolError("FS_TOO_LARGE", f"{count} such replacements are too many", "use bash")
+    if len(view) == len(data):
+        return data.replace(old, new), count
+    return b"".join(_spliced(data, view, old, new)), count
+
+
+def _is_utf8(data: bytes) -> bool:
+    try:
+        data.decode()
+    except UnicodeDecodeError:
+        return False
+    return True
+
+
+def _require_known_characters(old: str, new: str) -> None:
+    if "\ufffd" in old:
+        raise ToolError("FS_ENCODING", _NOT_UTF8, "choose an old_string without it")
+    if not "".join(set(new) - set(old)).isascii():
+        problem = "the file is not UTF-8, so new non-ASCII text would mix two encodings"
+        raise ToolError("FS_ENCODING", problem, "use ASCII, or bash with the file's encoding")
+
+
+def _count_places(view: bytes, old: bytes, every: bool) -> int:
+    first = view.find(old)
+    if first < 0:
+        fix = "copy it exactly from the file, with its indentation and without line numbers"
+        raise ToolError("FS_EDIT_NOT_FOUND", "old_string is not in the file", fix)
+    count = view.count(old)
+    if not every and view.find(old, first + 1) >= 0:  # `count` misses places that overlap
+        problem = f"old_string occurs {max(count, 2)} times"
+        raise ToolError("FS_AMBIGUOUS_EDIT", problem, "add lines around it, or set replace_all")
+    return count
+
+
+def _spliced(data: bytes, view: bytes, old: bytes, new: bytes) -> Iterator[bytes]:
+    """`view` is `data` with LF for CRLF. What `old` and `new` share at either end is untouched."""
+    head, tail = _shared_ends(old, new)
+    first, *lines = new[head : len(new) - tail].split(b"\n")
+    copied, after_edit, line_stop = 0, 0, -1
+    for gap in view.split(old)[:-1]:
+        start = _advance(data, copied, after_edit + len(gap) + head)
+        stop = _advance(data, start, len(old) - head - tail)
+        if line_stop < start:
+            line_stop = found if (found := data.find(b"\n", start)) >= 0 else len(data)
+            crlf = data.endswith(_CRLF, 0, data.rfind(b"\n", 0, line_stop + 1) + 1)
+        ends = chain(re.findall(rb"\r?\n", data[start:stop]), repeat(_CRLF if crlf else b"\n"))
+        yield from (data[copied:start], first, *chain(*zip(ends, lines, strict=False)))
+        copied, after_edit = stop, tail
+    yield data[copied:]
+
+
+def _advance(data: bytes, offset: int, size: int) -> int:
+    """The offset `size` bytes on, counting a CRLF as one."""
+    while size:
+        offset, size = offset + size, data.count(_CRLF, offset, offset + size + 1)
+    return offset
+
+
+def _shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
+    head = _shared_start(old, new)
+    return head, _shared_start(old[head:][::-1], new[head:][::-1])
+
+
+def _shared_start(old: bytes, new: bytes) -> int:
+    size, step = 0, 1 << 16
+    while step:
+        if size + step <= len(old) and new.startswith(old[size : size + step], size):
+            size += step
+        else:
+            step //= 2
+    return size
+
+
+def unified_diff(name: str, old: bytes, new: bytes) -> str:
+    """Bounded in size and in time: a large change shows its beginning, and says so."""
+    from difflib import SequenceMatcher
+
+    start, tail = _shared_ends(old, new)
+    for _ in range(_CONTEXT + 1):
+        start = old.rfind(b"\n", 0, max(start, 0))
+    start += 1
+    (before, old_cut), (after, new_cut) = _window(old, start, tail), _window(new, start, tail)
+    cut, skipped = old_cut or new_cut, old.count(b"\n", 0, start)
+    hunks = list(SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT))
+    lines = [f"--- {name}\n+++ {name}\n"]
+    # Where two cut windows end, they may differ although the files do not.
+    for hunk in hunks[:-1] if cut and len(hunks) > 1 else hunks:
+        (_, old_first, _, new_first, _), (_, _, old_last, _, new_last) = hunk[0], hunk[-1]
+        old_range = _range(skipped + old_first, old_last - old_first)
+        lines.append(f"@@ -{old_range} +{_range(skipped + new_first, new_last - new_first)} @@\n")
+        for tag, old_from, old_to, new_from, new_to in hunk:
+            lines += _marked(" " if tag == "equal" else "-", before[old_from:old_to])
+            lines += _marked("+", [] if tag == "equal" else after[new_from:new_to])
+    text = "".join(lines)
+    if cut or len(text) > DIFF_CHARACTERS:
+        return f"{text[:DIFF_CHARACTERS]}[… the rest of the diff is omitted]\n"
+    return text if hunks else ""
+
+
+def _window(data: bytes, start: int, tail: int) -> tuple[list[bytes], bool]:
+    """The lines from `start` to a few into the last `tail` bytes, and whether that was cut."""
+    stop = len(data) - tail
+    for _ in range(_CONTEXT + 1):
+        stop = data.find(b"\n", stop) + 1 or len(data)
+    kept = min(stop, start + 1_000 * _DIFF_LINES)
+    *lines, rest = data[start:kept].split(b"\n", _DIFF_LINES)
+    cut = kept < stop or (len(lines) == _DIFF_LINES and bool(rest))
+    whole = [line + b"\n" for line in lines]
+    return [*whole, rest] if rest and len(lines) < _DIFF_LINES else whole, cut
+
+
+def _range(lines_before: int, count: int) -> str:
+    return f"{lines_before + bool(count)},{count}"
+
+
+def _marked(mark: str, lines: list[bytes]) -> Iterator[str]:
+    for line in lines:
+        ending = "" if line.endswith(b"\n") else "\n\\ No newline at end of file\n"
+        yield mark + line.decode(errors="replace") + ending

@@ -1,0 +1,127 @@
+"""How the file and search tools name, open and stream files. The kernel alone judges access."""
+
+import asyncio
+import codecs
+import errno
+import os
+import re
+import stat
+from collections.abc import AsyncIterable, AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+from typing import Any
+
+from harness_core.api import SANDBOX, Call, ToolError, clip
+from harness_core.tools.escalation import record_denial
+from sandbox import Sandbox, is_denial
+
+LINE_CHARACTERS = 2_000
+_LINE_BYTES = 4 * LINE_CHARACTERS + 8_192  # leaves room for the path that a search puts first
+_CHUNK_BYTES = 1 << 18
+_SNIFFED_BYTES = 8_192
+
+
+def locate(call: Call[Any], name: str) -> str:
+    """An absolute path. It is not normalised, since `link/..` need not be where it seems."""
+    session = call.session
+    name = re.sub(r"\\x([89a-f][0-9a-f])", lambda byte: chr(0xDC00 + int(byte[1], 16)), name)
+    first, slash, rest = name.partition("/")
+    if first in ("$TMPDIR", "${TMPDIR}"):
+        first = session.scope.get(SANDBOX).tmpdir
+    elif first == "~":
+        first = os.path.expanduser(first)
+    return os.path.join(session.cwd, first + slash + rest)
+
+
+def printable(path: str) -> str:
+    r"""Bytes that are not UTF-8 become \xNN, which `locate` reads back."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
+def shown_line(line: bytes) -> str:
+    text = line.removeprefix(codecs.BOM_UTF8).removesuffix(b"\r").decode(errors="replace")
+    return text if len(text) <= LINE_CHARACTERS else f"{text[:LINE_CHARACTERS]}[… line cut]"
+
+
+@contextmanager
+def explained(call: Call[Any], sandbox: Sandbox, action: str, name: str) -> Iterator[None]:
+    """Turn a failure to `action` the file into a result, which is a denial or else a mistake."""
+    if "\0" in name:
+        raise ToolError("FS_BAD_PATH", "a path cannot hold NUL", "check the path")
+    name = clip(name, 1_000)
+    try:
+        yield
+    except OSError as error:
+        if sandbox.policy.confined and is_denial(error):
+            refused = f"{action} {name}"
+            fix = record_denial(call, refused, sandbox.policy)
+            raise ToolError("SANDBOX_DENIED", f"the sandbox denied {refused}", fix) from None
+        if error.errno == errno.ENOENT:
+            fix = "check the path; a relative one starts at the working directory"
+            raise ToolError("FS_NOT_FOUND", f"{name} does not exist", fix) from None
+        problem = f"{action} {name} failed ({error.strerror})"
+        raise ToolError("FS_FAILED", problem, "check the path and its mode") from None
+
+
+@asynccontextmanager
+async def open_text(sandbox: Sandbox, path: str, name: str) -> AsyncIterator[int]:
+    """A descriptor of a regular file that is not binary."""
+    # Even a brief open would release a process that waits to write to a FIFO.
+    _require_regular(await sandbox.stat(path), name)
+    fd = await sandbox.open(path, os.O_RDONLY)
+    try:
+        _require_regular(os.fstat(fd), name)
+        start = os.pread(fd, _SNIFFED_BYTES, 0)
+        if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            raise ToolError("FS_BINARY", f"{name} is UTF-16", "convert it with iconv, in bash")
+        if b"\0" in start:
+            raise ToolError("FS_BINARY", f"{name} is binary", "use bash for it")
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _require_regular(status: os.stat_result, name: str) -> None:
+    if stat.S_ISDIR(status.st_mode):
+        raise ToolError("FS_NOT_A_FILE", f"{name} is a folder", "name a file in it")
+    if not stat.S_ISREG(status.st_mode):
+        raise ToolError("FS_NOT_A_FILE", f"{name} is not a regular file", "use bash for it")
+
+
+def line_end(start: bytes) -> bytes:
+    """The byte that ends the lines of a file that starts like this."""
+    return b"\r" if b"\r" in start and b"\n" not in start else b"\n"
+
+
+async def file_chunks(fd: int) -> AsyncIterator[bytes]:
+    offset = 0
+    while chunk := (
+        os.pread(fd, _CHUNK_BYTES, offset)
+        if offset < _CHUNK_BYTES
+        else await asyncio.to_thread(os.pread, fd, 4 * _CHUNK_BYTES, offset)
+    ):
+        offset += len(chunk)
+        yield chunk
+
+
+async def stream_chunks(stream: asyncio.StreamReader) -> AsyncIterator[bytes]:
+    while chunk := await stream.read(_CHUNK_BYTES):
+        yield chunk
+
+
+async def split_lines(
+    chunks: AsyncIterable[bytes], end: bytes, skip: int = 0
+) -> AsyncIterator[bytes]:
+    """The lines after the first `skip`, each cut short so that memory stays bounded."""
+    partial = b""
+    async for chunk in chunks:
+        if skip and (count := chunk.count(end)) < skip:
+            skip -= count
+            continue
+        *lines, rest = chunk.split(end)[skip:]
+        skip = 0
+        for line in lines:
+            yield (partial + line)[:_LINE_BYTES]
+            partial = b""
+        partial = (partial + rest)[:_LINE_BYTES]
+    if partial:
+        yield partial

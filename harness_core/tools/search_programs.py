@@ -1,0 +1,74 @@
+"""One search, as a command for ripgrep and as one for git. Both print the same records.
+
+A record is a path and NUL or, for lines, a path, NUL, a number, a separator, the text and LF.
+"""
+
+import os
+
+from msgspec import Struct
+
+from sandbox.paths import parents, within
+
+MISSING = (126, 127)  # the shell's exit codes for a program that it cannot run
+
+_ENTER = 'cd -- "$1" || exit 2; shift'
+# Git applies the ignore files above a folder only in a repository, so it is lent an empty one.
+_LEND_REPOSITORY = """export GIT_DIR="$TMPDIR/.search" GIT_WORK_TREE="$0"
+mkdir -p "$GIT_DIR/refs" "$GIT_DIR/objects" && echo 'ref: refs/heads/main' 1<>"$GIT_DIR/HEAD"
+"""
+# Like ripgrep, look into an ignored folder that was asked for by name.
+_UNIGNORE = "git check-ignore -q --no-index . 2>/dev/null && export GIT_DIR=/dev/null"
+
+
+class Query(Struct, frozen=True):
+    folder: str  # a real path
+    file: str | None  # the one name in it to search, ignored or not
+    suffixes: list[str]  # if any, other files need not be looked at
+    pattern: str | None  # None lists the files
+    ignore_case: bool
+    lines: bool
+
+
+def commands(query: Query, cwd: str) -> list[list[str]]:
+    """In order of preference."""
+    above = [query.folder, *parents(query.folder)]
+    repository = next((each for each in above if os.path.lexists(f"{each}/.git")), None)
+    top = repository or (cwd if within(query.folder, cwd) else query.folder)
+
+    def shell(*steps: str) -> list[str]:
+        return ["/bin/sh", "-c", "\n".join([_ENTER, *steps, 'exec "$@"']), top, query.folder]
+
+    lend = "" if repository else _LEND_REPOSITORY
+    return [
+        shell() + _ripgrep(query, repository is not None),
+        shell(lend, _UNIGNORE if query.folder != top else "") + _git(query, top),
+    ]
+
+
+def _ripgrep(query: Query, in_repository: bool) -> list[str]:
+    argv = ["rg", "--no-config", "--no-messages", "--no-ignore-global", "--hidden", "--glob=!.git"]
+    argv += ["--sort=path", "--null"] + ([] if in_repository else ["--no-require-git"])
+    if query.suffixes:  # as a type, because --glob would override the ignore files
+        argv += [*(f"--type-add=wanted:*{suffix}" for suffix in query.suffixes), "--type=wanted"]
+    if query.pattern is None:
+        return [*argv, "--files"]
+    argv += ["--engine=auto", "--crlf"] + (["--ignore-case"] if query.ignore_case else [])
+    if query.lines:
+        argv += ["--with-filename", "--line-number", "--line-buffered"]
+    else:
+        argv += ["--files-with-matches"]
+    return [*argv, "--regexp", query.pattern, "--", f"./{query.file or ''}"]
+
+
+def _git(query: Query, top: str) -> list[str]:
+    argv = ["git", "-c", f"core.excludesFile={top}/.ignore", "grep", "--no-index", "--null"]
+    argv += ["--no-color", "--no-column", "--no-full-name", "--perl-regexp"]
+    if query.pattern is None:
+        argv += ["--files-without-match", "-e", "(*COMMIT)(*FAIL)"]
+    else:
+        argv += ["-I", "--line-number" if query.lines else "--files-with-matches"]
+        argv += ["--ignore-case"] if query.ignore_case else []
+        argv += ["-e", f"(*ANYCRLF){query.pattern}"]
+    if query.file:
+        return [*argv, "--", f":(literal){query.file}"]
+    return [*argv, "--exclude-standard", "--", *(f"*{suffix}" for suffix in query.suffixes)]
