@@ -1,0 +1,67 @@
+"""What a turn must meet before it may end in `end_turn`, and the model's chances to meet it."""
+
+from collections.abc import Awaitable, Callable
+
+import msgspec
+
+from harness_core.api import TURN, TURN_STOPPING, HarnessError, Next, Scope, StopReason, Turn
+from harness_core.errors import ErrorKind
+
+MAX_RETRIES = 3
+
+
+class Unmet(msgspec.Struct, frozen=True):
+    problem: str  # for the parent and the model alike
+    advice: str  # for the model
+    fix: str  # for the parent
+
+
+Judge = Callable[[], Awaitable[Unmet | None]]
+
+
+class _Trial(msgspec.Struct):
+    judge: Judge
+    retries: int = 0
+    met_at_step: int | None = None
+
+
+def require(
+    scope: Scope, source: str, kind: ErrorKind, begin: Callable[[Turn], Awaitable[Judge | None]]
+) -> None:
+    """`begin` runs as a turn starts, and returns its judge if the prompt set this condition.
+
+    The judge runs after all that was added later, Stop hooks included, has agreed to stop.
+    """
+    trials: dict[Turn, _Trial] = {}
+
+    def failure(unmet: Unmet, when: str) -> HarnessError:
+        return HarnessError(kind, f"{unmet.problem} ({when}); {unmet.fix}")
+
+    async def around_turn(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        if (judge := await begin(turn)) is None:
+            return await proceed(turn)
+        trials[turn] = trial = _Trial(judge)
+        try:
+            stop = await proceed(turn)
+        finally:
+            del trials[turn]
+        unjudged = stop == "end_turn" and trial.met_at_step != turn.steps
+        if unjudged and (unmet := await judge()):
+            raise failure(unmet, "a hook or plugin ended the turn")
+        return stop
+
+    async def on_stopping(turn: Turn, proceed: Next[Turn, StopReason | None]) -> StopReason | None:
+        stop = await proceed(turn)
+        if stop != "end_turn" or (trial := trials.get(turn)) is None:
+            return stop
+        if (unmet := await trial.judge()) is None:
+            trial.met_at_step = turn.steps
+            return stop
+        if trial.retries == MAX_RETRIES:
+            raise failure(unmet, f"after {MAX_RETRIES} retries")
+        trial.retries += 1
+        turn.tell(source, f"You are not done: {unmet.problem}. {unmet.advice}")
+        return None
+
+    scope.add(TURN, around_turn)
+    scope.add(TURN_STOPPING, on_stopping)

@@ -1,0 +1,48 @@
+"""Globs as .gitignore reads them, matched one name at a time so that a walk can skip folders."""
+
+import re
+from collections.abc import Sequence
+from fnmatch import translate
+
+# For each glob that can still match, the parts that it has left.
+State = frozenset[tuple[str, ...]]
+MATCHED: State = frozenset({()})
+
+
+class Globs:
+    def __init__(self, patterns: Sequence[str]) -> None:
+        """Raises ValueError."""
+        split = [_parts(pattern) for pattern in patterns]
+        self.names = {part for parts in split for part in parts}
+        self._matchers = {part: re.compile(translate(part)).match for part in self.names}
+        self.start = _closed(split)
+
+    def enter(self, state: State, name: str) -> State:
+        """MATCHED for a match and all below it; empty if nothing below `name` can match."""
+        if state is MATCHED:
+            return MATCHED
+        onward = [
+            parts if parts[0] == "**" else parts[1:]
+            for parts in state
+            if self._matchers[parts[0]](name)
+        ]
+        return _closed(onward)
+
+
+def _closed(rests: list[tuple[str, ...]]) -> State:
+    for parts in rests:  # it grows: `**` also stands for no folder at all
+        if not parts:
+            return MATCHED
+        if parts[0] == "**":
+            rests.append(parts[1:])
+    return frozenset(rests)
+
+
+def _parts(pattern: str) -> tuple[str, ...]:
+    glob = pattern.strip()
+    parts = tuple(part for part in glob.split("/") if part not in ("", "."))
+    if not glob or glob.startswith(("/", "~/")) or ".." in parts:
+        raise ValueError(f"{pattern!r} is not inside the cwd; write it like 'tests/**'")
+    if glob.startswith("!") or re.search(r"\\|\{[^{]*,", glob):
+        raise ValueError(f"{pattern!r} has !, \\ or {{a,b}}; list plain globs, with / in paths")
+    return parts if "/" in glob.rstrip("/") else ("**", *parts)
