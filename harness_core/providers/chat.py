@@ -1,0 +1,264 @@
+"""Chat Completions, with the dialects of DeepSeek, Gemini, OpenRouter and local servers."""
+
+import json
+from itertools import groupby, zip_longest
+from typing import Any, ClassVar
+
+import msgspec
+
+from harness_core.api import Draft, Message, Request, Usage
+from harness_core.log.events import RequestHeader
+from harness_core.providers.wire import (
+    Finish,
+    Format,
+    Json,
+    PartialCall,
+    Reader,
+    StreamedError,
+    replayable,
+    result_text,
+    tokens,
+)
+
+# What Gemini takes in place of a signature on a call that it did not make.
+_UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_FRAGMENT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
+
+
+class Function(msgspec.Struct):
+    name: str | None = None
+    arguments: str | Json | None = None
+
+
+class CallDelta(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: Function | None = None
+    extra_content: Json | None = None
+
+
+class Delta(msgspec.Struct):
+    content: str | None = None
+    refusal: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    reasoning_details: list[Json] | None = None
+    tool_calls: list[CallDelta] | None = None
+    extra_content: Json | None = None
+
+
+class Choice(msgspec.Struct):
+    delta: Delta | None = None
+    finish_reason: str | None = None
+    error: Any = None
+
+
+class Chunk(msgspec.Struct):
+    choices: list[Choice] | None = None
+    usage: Any = None
+    error: Any = None
+
+
+class ChatReader(Reader[Chunk]):
+    decoder = msgspec.json.Decoder(Chunk)
+    FINISHES: ClassVar[dict[str, Finish]] = {
+        **dict.fromkeys(("stop", "tool_calls", "function_call", "eos", "end_turn"), "stop"),
+        "length": "length",
+        "content_filter": "refusal",
+    }
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._by_index: dict[int, int] = {}  # to a position in `calls`
+        self._extra_content: dict[int, Json] = {}  # by that position
+        self._details: list[Json] = []
+        self._named_reasoning_content = False
+        self._refused = False
+
+    def on_event(self, event: Chunk) -> None:
+        if event.usage:
+            self.draft.usage = _usage(event.usage) or self.draft.usage
+        if event.error:
+            raise StreamedError(event.error)
+        if not event.choices:
+            return
+        choice = event.choices[0]
+        if choice.error:
+            raise StreamedError(choice.error)
+        if choice.delta:
+            self._on_delta(choice.delta)
+        if choice.finish_reason:
+            self._end(choice.finish_reason)
+
+    def on_done(self) -> None:
+        super().on_done()
+        self._end("stop")
+
+    def opaque(self) -> Json:
+        extras = [self._extra_content.get(position) for position in range(len(self.calls))]
+        data = {
+            "reasoning_content": self._named_reasoning_content,
+            "reasoning_details": _joined_details(self._details),
+            "extra_content": extras if any(extras) else None,
+        }
+        return {name: value for name, value in data.items() if value}
+
+    def _end(self, reason: str) -> None:
+        if self.ending in (None, "stop", "tool_calls"):  # a later "stop" must not hide a cut
+            self.ending = "content_filter" if self._refused else reason
+
+    def _on_delta(self, delta: Delta) -> None:
+        if delta.reasoning_content is not None:
+            self._named_reasoning_content = True
+        if reasoning := delta.reasoning_content or delta.reasoning:
+            self.add("reasoning", reasoning)
+        if delta.content:
+            self.add("text", delta.content)
+        if delta.refusal:
+            self._refused = True
+            self.add("text", delta.refusal)
+        if delta.reasoning_details:
+            self.count(len(str(delta.reasoning_details)))
+            self._details += delta.reasoning_details
+        for part in delta.tool_calls or ():
+            self._on_call(part)
+        if delta.extra_content and self.calls:
+            self._sign(len(self.calls) - 1, delta.extra_content)
+
+    def _on_call(self, part: CallDelta) -> None:
+        function = part.function or Function()
+        given = function.arguments
+        arguments = json.dumps(given) if isinstance(given, dict) else given or ""
+        position = self._position(part, function.name or "", arguments)
+        if position is None:
+            position = len(self.calls)
+            self.open_call()
+        if part.index is not None:
+            self._by_index[part.index] = position
+        call = self.calls[position]
+        self.count(len(part.id or "") + len(function.name or ""))
+        call.id, call.name = call.id or part.id or "", call.name or function.name or ""
+        if arguments:
+            self.add("arguments", arguments)
+            call.arguments.append(arguments)
+        if part.extra_content:
+            self._sign(position, part.extra_content)
+
+    def _position(self, part: CallDelta, name: str, arguments: str) -> int | None:
+        """Of the call that `part` continues. Servers omit, repeat and reuse indexes and ids."""
+        latest = len(self.calls) - 1 if self.calls else None
+        if not (part.id or name or arguments) and part.index not in self._by_index:
+            return latest  # a signature alone
+        position = latest if part.index is None else self._by_index.get(part.index)
+        if position is None:
+            return None
+        call = self.calls[position]
+        if part.id and call.id and part.id != call.id:
+            same_id = (at for at, other in enumerate(self.calls) if other.id == part.id)
+            return next(same_id, None if name else position)
+        return None if name and arguments.startswith("{") and _came_whole(call) else position
+
+    def _sign(self, position: int, extra_content: Json) -> None:
+        self.count(len(str(extra_content)))
+        self._extra_content[position] = extra_content
+
+
+class Chat(Format):
+    READER = ChatReader
+    _cap_field = "max_tokens"
+    _asks_for_usage = True
+
+    @staticmethod
+    def route(base_path: str) -> str:
+        return f"{base_path}/chat/completions"
+
+    def opening(self, header: RequestHeader) -> Json:
+        effort = header.reasoning_effort
+        fields: Json = {"model": header.model}
+        if self.provider == "openrouter":
+            fields["reasoning"] = {"effort": effort} if effort else None
+            if header.model.startswith("anthropic/"):
+                fields["cache_control"] = {"type": "ephemeral"}
+        elif self.provider == "deepseek" and effort == "none":
+            fields["thinking"] = {"type": "disabled"}
+        else:
+            fields["reasoning_effort"] = effort
+        tools = [{"type": "function", "function": tool} for tool in header.tools]
+        system = [{"role": "system", "content": header.system}] if header.system else []
+        return fields | {"tools": tools or None, "messages": system}
+
+    def items(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            text = result_text(message)
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": text}]
+        item: Json = {"role": message.role, "content": message.content}
+        return [item | self._assistant_fields(message) if message.role == "assistant" else item]
+
+    def closing(self, request: Request) -> Json:
+        options = {"include_usage": True} if self._asks_for_usage else None
+        return {self._cap_field: request.max_output_tokens, "stream_options": options}
+
+    def adapt(self, complaint: str) -> bool:
+        if self._cap_field == "max_tokens" and "'max_completion_tokens' instead" in complaint:
+            self._cap_field = "max_completion_tokens"
+        elif self._asks_for_usage and "stream_options" in complaint:
+            self._asks_for_usage = False
+        else:
+            return False
+        return True
+
+    def _assistant_fields(self, message: Message) -> Json:
+        data = self.own_data(message) or {}
+        fields: Json = {}
+        if self.provider == "deepseek" or data.get("reasoning_content"):
+            fields["reasoning_content"] = message.reasoning
+        if details := data.get("reasoning_details"):
+            fields["reasoning_details"] = details
+        extras = data.get("extra_content") or ([_UNSIGNED] if self.provider == "gemini" else [])
+        for call, extra in zip_longest(message.calls, extras[: len(message.calls)]):
+            name, arguments = replayable(call)
+            function = {"name": name, "arguments": arguments}
+            entry = {"id": call.id, "type": "function", "function": function}
+            signature = {"extra_content": extra} if extra else {}
+            fields.setdefault("tool_calls", []).append(entry | signature)
+        return fields
+
+
+def _came_whole(call: PartialCall) -> bool:
+    if len(call.arguments) != 1:
+        return False
+    try:
+        json.loads(call.arguments[0])
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def _joined_details(details: list[Json]) -> list[Json]:
+    """Adjacent text or summary fragments of one index become one entry; the rest stay as sent."""
+    joined: list[Json] = []
+    for (kind, _), run in groupby(details, lambda each: (str(each.get("type")), each.get("index"))):
+        fragments = list(run)
+        if field := _FRAGMENT_FIELDS.get(kind):
+            known = {k: v for each in fragments for k, v in each.items() if v not in (None, "")}
+            fragments = [known | {field: "".join(str(each.get(field) or "") for each in fragments)}]
+        joined += fragments
+    return joined
+
+
+def _usage(usage: object) -> Usage | None:
+    read, written = tokens(usage, "prompt_tokens"), tokens(usage, "completion_tokens")
+    if read is None and written is None:
+        return None
+    if read is not None and (total := tokens(usage, "total_tokens")) and total > read:
+        written = max(written or 0, total - read)  # Gemini counts thinking in the total alone
+    cached = tokens(usage, "prompt_tokens_details", "cached_tokens")
+    return Usage(
+        read,
+        written,
+        tokens(usage, "prompt_cache_hit_tokens") if cached is None else cached,
+        tokens(usage, "prompt_tokens_details", "cache_write_tokens"),
+    )
+
+
+FORMAT = Chat

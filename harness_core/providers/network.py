@@ -1,0 +1,79 @@
+"""The way to a provider, as the proxy and certificate variables have it."""
+
+import os
+import ssl
+from contextlib import suppress
+from functools import cache
+from ipaddress import ip_address, ip_network
+from urllib.request import getproxies_environment
+
+import httpx
+
+from harness_core.api import HarnessError
+from harness_core.providers.transport import DirectTransport
+
+_CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
+# httpcore rescans its idle connections for every request, so few are kept.
+_PROXY_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
+
+
+def proxy_for(url: httpx.URL) -> httpx.URL | None:
+    proxies = getproxies_environment()
+    scheme = url.scheme if url.scheme in proxies else "all"
+    address = proxies.get(scheme, "").strip()
+    exempt = proxies.get("no", "").lower().replace(",", " ").split()
+    if not address or any(_matches(entry, url) for entry in exempt):
+        return None
+    try:
+        proxy = httpx.URL(address if "://" in address else f"http://{address}")
+        httpx.Proxy(proxy)
+    except (httpx.InvalidURL, ValueError):
+        problem = f"{scheme.upper()}_PROXY is malformed; set it like http://proxy:3128"
+        raise HarnessError("config", problem) from None
+    # A proxy on another machine cannot reach this one's loopback, and should not see the prompt.
+    return None if _is_loopback(url) and not _is_loopback(proxy) else proxy
+
+
+def transport_to(url: httpx.URL, proxy: httpx.URL | None) -> httpx.AsyncBaseTransport:
+    tls = _tls() if url.scheme == "https" else None
+    if proxy is None:
+        return DirectTransport(url.raw_host.decode(), _port(url), tls)
+    route = httpx.Proxy(proxy, ssl_context=_tls() if proxy.scheme == "https" else None)
+    try:
+        return httpx.AsyncHTTPTransport(verify=tls or _tls(), proxy=route, limits=_PROXY_LIMITS)
+    except ImportError:
+        problem = "a SOCKS proxy needs one more package; run pip install 'httpx[socks]'"
+        raise HarnessError("config", problem) from None
+
+
+def _port(url: httpx.URL) -> int:
+    return url.port or (443 if url.scheme == "https" else 80)
+
+
+def _matches(entry: str, url: httpx.URL) -> bool:
+    """An entry of NO_PROXY is `*`, an address, a network, or a domain with or without a port."""
+    with suppress(ValueError):
+        return ip_address(url.host) in ip_network(entry.strip("[]"), strict=False)
+    domain = entry.removesuffix(f":{_port(url)}").lstrip("*.").strip("[]")
+    return entry == "*" or f".{url.host}".endswith(f".{domain}")
+
+
+def _is_loopback(url: httpx.URL) -> bool:
+    return any(_matches(entry, url) for entry in ("localhost", "127.0.0.0/8", "::1"))
+
+
+@cache
+def _tls() -> ssl.SSLContext:
+    """Trusts what the variables name, or else both the system's authorities and certifi's."""
+    variable = next(filter(os.environ.get, _CA_FILE_VARIABLES), "")
+    file, folder = os.environ.get(variable), os.environ.get("SSL_CERT_DIR") or None
+    try:
+        context = ssl.create_default_context(cafile=file, capath=folder)
+    except OSError as error:
+        problem = f"{variable} names {file}, which holds no certificates ({error.strerror})"
+        raise HarnessError("config", f"{problem}; point it at a PEM file") from None
+    if not (file or folder):
+        import certifi
+
+        context.load_verify_locations(certifi.where())
+    return context

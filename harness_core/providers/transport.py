@@ -1,0 +1,171 @@
+"""An httpx transport for streams of tiny chunks and for hundreds of them at once.
+
+httpx's own pays a trip through several layers for each HTTP chunk, and rescans its pool for each
+request. This one hands over all that has arrived in one piece, and finds a connection in O(1).
+"""
+
+import asyncio
+from collections.abc import AsyncIterator
+from ssl import SSLContext
+from typing import cast
+
+import httptools
+import httpx
+
+MAX_IDLE_CONNECTIONS = 128
+KEEP_ALIVE_SECONDS = 30
+MAX_HEAD_BYTES = 1 << 20
+
+
+class DirectTransport(httpx.AsyncBaseTransport):
+    """HTTP/1.1 to one origin."""
+
+    def __init__(self, host: str, port: int, tls: SSLContext | None) -> None:
+        self._host, self._port, self._tls = host, port, tls
+        self._idle: dict[_Connection, asyncio.TimerHandle] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        if self._idle:
+            connection, expiry = self._idle.popitem()
+            expiry.cancel()
+            try:
+                return await connection.send(request)
+            except httpx.RemoteProtocolError:
+                if connection.answered:  # else the server had closed it, and saw no request
+                    raise
+        return await (await self._connect(request.extensions["timeout"]["connect"])).send(request)
+
+    async def aclose(self) -> None:
+        for connection in list(self._idle):
+            connection.close()
+
+    def keep(self, connection: "_Connection") -> None:
+        if len(self._idle) >= MAX_IDLE_CONNECTIONS:
+            next(iter(self._idle)).close()
+        loop = asyncio.get_running_loop()
+        self._idle[connection] = loop.call_later(KEEP_ALIVE_SECONDS, connection.close)
+
+    def forget(self, connection: "_Connection") -> None:
+        if expiry := self._idle.pop(connection, None):
+            expiry.cancel()
+
+    async def _connect(self, seconds: float) -> "_Connection":
+        try:
+            async with asyncio.timeout(seconds):
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    lambda: _Connection(self),
+                    self._host,
+                    self._port,
+                    ssl=self._tls,
+                    happy_eyeballs_delay=0.25,
+                )
+        except TimeoutError as error:
+            raise httpx.ConnectTimeout("timed out") from error
+        except (OSError, UnicodeError) as error:
+            raise httpx.ConnectError(str(error)) from error
+        return connection
+
+
+class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
+    """One request at a time. While a response is open, this is also its body."""
+
+    def __init__(self, pool: DirectTransport) -> None:
+        self._pool = pool
+        self._arrival = asyncio.Event()
+        self._chunks: list[bytes] = []
+        self.on_body = self._chunks.append  # the parser calls it with no Python frame between
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._problem = "the connection closed before the response ended"
+        self._expect_response()
+        self._complete = True  # nothing is due yet
+
+    def _expect_response(self) -> None:
+        self.answered = self._complete = self._reusable = False
+        self._status = self._head_bytes = 0
+        self._headers: list[tuple[bytes, bytes]] = []
+
+    async def send(self, request: httpx.Request) -> httpx.Response:
+        self._expect_response()
+        self._read_seconds = request.extensions["timeout"]["read"]
+        lines = [b"%s %s HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+        lines += [b"%s: %s" % field for field in request.headers.raw]
+        try:
+            self._transport.write(b"\r\n".join([*lines, b"", request.content]))
+            while not self._status:
+                await self._wait()
+        except BaseException:
+            self.close()
+            raise
+        return httpx.Response(self._status, headers=self._headers, stream=self)
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._chunks:
+            if self._complete:
+                raise StopAsyncIteration
+            await self._wait()
+        data = b"".join(self._chunks)
+        self._chunks.clear()
+        return data
+
+    async def aclose(self) -> None:
+        self._chunks.clear()
+        if self._reusable and self._parser and not self._transport.get_write_buffer_size():
+            self._pool.keep(self)
+        else:
+            self.close()
+
+    def close(self) -> None:
+        self._parser = None
+        self._pool.forget(self)
+        self._transport.abort()
+        self._arrival.set()
+
+    async def _wait(self) -> None:
+        if self._parser is None:
+            raise httpx.RemoteProtocolError(self._problem)
+        self._arrival.clear()
+        try:
+            async with asyncio.timeout(self._read_seconds):
+                await self._arrival.wait()
+        except TimeoutError:
+            raise httpx.ReadTimeout("timed out") from None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+
+    def data_received(self, data: bytes) -> None:
+        if self._complete or self._parser is None:  # such as a 408 on an idle connection
+            return self.close()
+        self.answered = True
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            self._problem = "the answer is not HTTP"
+            return self.close()
+        self._head_bytes = 0 if self._chunks else self._head_bytes + len(data)
+        if self._head_bytes > MAX_HEAD_BYTES:
+            self._problem = f"the response's headers are over {MAX_HEAD_BYTES >> 20} MiB"
+            return self.close()
+        self._arrival.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        framing = (b"content-length", b"transfer-encoding")
+        if self._status and not any(name.lower() in framing for name, _ in self._headers):
+            self._complete = True
+        self.close()
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self._status:
+            self._headers.append((name, value))
+
+    def on_headers_complete(self) -> None:
+        assert self._parser and not self._complete, "a second response to one request"
+        if (status := self._parser.get_status_code()) >= 200:
+            self._status = status
+
+    def on_message_complete(self) -> None:
+        if self._status and self._parser:
+            self._complete, self._reusable = True, self._parser.should_keep_alive()
