@@ -1,5 +1,6 @@
 """The rows that every agent runs."""
 
+import contextlib
 import functools
 import subprocess
 import time
@@ -13,7 +14,7 @@ from conformance.bench.table import Figure, Rows
 ROWS = Rows()
 RUNS = 5
 SLOW_WORDS, SLOW_DELAY = 1500, 0.1
-CROWD, CROWD_SECONDS, CROWD_MEGABYTES = 500, 40, 4000
+CROWD, CROWD_SECONDS, CROWD_MEGABYTES = 500, 30, 4000
 
 
 class GaveUp(Exception):
@@ -196,6 +197,20 @@ def flood(stage: Stage) -> list[float]:
         return [median(times), max(times)]
 
 
+def _start_crowd(stage: Stage, agent: Agent) -> list[Pending]:
+    deadline = time.monotonic() + CROWD_SECONDS
+    streaming: list[Pending] = []
+    with contextlib.suppress(TimeoutError):
+        while time.monotonic() < deadline and agent.megabytes() < CROWD_MEGABYTES:
+            plans = (Plan(words=SLOW_WORDS, delay=SLOW_DELAY) for _ in range(20))
+            for pending in list(map(agent.begin, agent.open(20), plans)):
+                stage.await_stream(pending.plan, deadline - time.monotonic())
+                streaming.append(pending)
+            if len(streaming) == CROWD:
+                return streaming
+    raise GaveUp(f"out of time or memory at {len(streaming)} streams, {agent.megabytes():,.0f} MB")
+
+
 @ROWS.add(
     "streams",
     Figure("500 slow streams: CPU per session, ms per second", lead=1),
@@ -203,15 +218,7 @@ def flood(stage: Stage) -> list[float]:
 )
 def streams(stage: Stage) -> list[float]:
     with stage.start() as agent:
-        deadline, streaming = time.monotonic() + CROWD_SECONDS, list[Pending]()
-        while len(streaming) < CROWD:
-            if time.monotonic() > deadline or agent.megabytes() > CROWD_MEGABYTES:
-                used = f"{agent.megabytes():,.0f} MB"
-                raise GaveUp(f"out of time or memory at {len(streaming)} streams and {used}")
-            plans = (Plan(words=SLOW_WORDS, delay=SLOW_DELAY) for _ in range(20))
-            streaming += (batch := list(map(agent.begin, agent.open(20), plans)))
-            for pending in batch:
-                stage.await_stream(pending.plan)
+        streaming = _start_crowd(stage, agent)
         cpu_before, began = agent.cpu_seconds(), time.perf_counter()
         time.sleep(3)
         load = (agent.cpu_seconds() - cpu_before) / (time.perf_counter() - began)

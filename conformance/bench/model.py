@@ -36,12 +36,14 @@ class Turn:
         self.steps_sent = 0
         self.proof = b""
         self.replied_at = 0.0
+        self.repeats = 0
 
 
 class Follower:
     """Plays plans to one agent. It searches requests as bytes: parsing would show in timings."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_repeats: int) -> None:
+        self._most_repeats = most_repeats
         self._turns: dict[str, Turn] = {}
         self._first: Request | None = None
         self._audited = ""
@@ -60,7 +62,11 @@ class Follower:
             return _prepared(request.endpoint, plan.speech, plan.words)
 
         turn = self._turns.setdefault(plan.id, Turn(plan))
-        if turn.steps_sent:
+        if plan.compacts and _asks_for_summary(request):
+            return say("The steps so far all ran.")
+        if request.raw.rfind(turn.proof) < 0:
+            self._repeat_or_fail(turn, request)
+        elif turn.steps_sent:
             turn.report.step_ms.append(round((arrived - turn.replied_at) * 1000, 3))
         if plan.audit:
             self._audit(request, turn.report)
@@ -68,11 +74,16 @@ class Follower:
         turn.replied_at = time.perf_counter()
         return reply
 
-    def _advance(self, plan: Plan, turn: Turn, request: Request) -> Speech:
-        usage = (len(request.raw) // _BYTES_PER_TOKEN, 20)
-        if request.raw.rfind(turn.proof) < 0:
+    def _repeat_or_fail(self, turn: Turn, request: Request) -> None:
+        if turn.repeats < self._most_repeats:
+            turn.repeats += 1
+            turn.steps_sent -= 1
+        else:
             results = request.tool_results or ["no result"]
             turn.report.fault = f"step {turn.steps_sent} did not run: {results[-1][-500:]}"
+
+    def _advance(self, plan: Plan, turn: Turn, request: Request) -> Speech:
+        usage = (len(request.raw) // _BYTES_PER_TOKEN, 20)
         if turn.report.fault or turn.steps_sent == plan.rounds * len(plan.steps):
             del self._turns[plan.id]
             return say(msgspec.json.encode(turn.report).decode(), usage=usage)
@@ -96,12 +107,17 @@ class Follower:
 
     def _audit(self, request: Request, report: Report) -> None:
         """Note the request's size, and how much of the one before it begins with."""
-        text = _content([request.body.get(part) for part in _PROMPT_ORDER])
+        text = _content([request.body.get(part, "") for part in _PROMPT_ORDER])
         report.request_bytes.append(len(request.raw))
         if self._audited:
             shared = os.path.commonprefix([self._audited, text])  # noqa: RUF071 (text, not paths)
             report.repeated.append(len(shared) / len(self._audited))
         self._audited = text
+
+
+def _asks_for_summary(request: Request) -> bool:
+    last = request.body["messages"][-1]
+    return bool(last["role"] == "user" and "summary" in last["content"])
 
 
 def _content(value: Any) -> str:
@@ -121,10 +137,10 @@ def _prepared(endpoint: str, text: str, deltas: int) -> Reply:
     return raw(*stream.opening, *stream.deltas, *stream.closing)
 
 
-def main(certificate: str) -> None:
+def main(certificate: str, most_repeats: str) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate)
-    follower = Follower()
+    follower = Follower(int(most_repeats))
     with ScriptedModel() as plain, ScriptedModel(ssl=context) as secure:
 
         def respond(request: Request) -> Reply:
@@ -138,4 +154,4 @@ def main(certificate: str) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1])
+    main(*sys.argv[1:])

@@ -26,7 +26,8 @@ class Plan(msgspec.Struct, frozen=True, omit_defaults=True):
     width: int = 1
     words: int = 0
     delay: float = 0
-    audit: bool = False
+    audit: bool = False  # report the size of each request, and how much of it is a repeat
+    compacts: bool = False  # expect requests for a summary
     id: str = msgspec.field(default_factory=lambda: secrets.token_hex(4))
 
     @property

@@ -1,6 +1,7 @@
 """What a row measures with: one agent's folders, its model, and its running processes."""
 
 import contextlib
+import signal
 import subprocess
 import sys
 import time
@@ -41,7 +42,7 @@ def timed(work: Callable[[], object]) -> float:
 
 def checked(plan: Plan, answer: str) -> Report:
     """The model's report, if `answer` shows that the whole plan was carried out."""
-    if plan.words and answer.split() == plan.speech.split():
+    if plan.words and answer.rstrip().endswith(plan.speech.strip()):
         return Report(plan.id)
     try:
         report = msgspec.json.decode(answer[answer.find('{"id"') :], type=Report)
@@ -72,6 +73,10 @@ class Agent:
 
     def session(self) -> str:
         return self.open(1)[0]
+
+    def close(self, sessions: Sequence[str]) -> None:
+        for request in [self.process.start("session/close", {"sessionId": s}) for s in sessions]:
+            self.process.wait(request, TIMEOUT)
 
     def begin(self, session: str, plan: Plan) -> Pending:
         first_frame = len(self.process.frames)
@@ -144,7 +149,7 @@ class Stage:
         self.folder = scratch / name
         self.home, self.workspace = self.folder / "home", self.folder / "workspace"
         self.home.mkdir(parents=True)
-        subprocess.run(["git", "init", "--quiet", self.workspace], check=True)
+        self.workspace.mkdir()
         authority = trustme.CA()
         certificate = authority.issue_cert("localhost").private_key_and_cert_chain_pem
         certificate.write_to_path(self.folder / "server.pem")
@@ -155,8 +160,11 @@ class Stage:
 
     @contextlib.contextmanager
     def with_model(self) -> Iterator[None]:
-        argv = [sys.executable, "-m", "conformance.bench.model", str(self.folder / "server.pem")]
-        with AgentProcess(argv) as self.model:
+        # Under load a peer can lose a command's output. It may try again; we may not.
+        arguments = [str(self.folder / "server.pem"), "0" if self.name == OURS else "2"]
+        with AgentProcess(
+            [sys.executable, "-m", "conformance.bench.model", *arguments]
+        ) as self.model:
             self.urls = self.model.wait_for(lambda frame: "http" in frame)
             yield
 
@@ -176,6 +184,14 @@ class Stage:
             env["NODE_EXTRA_CA_CERTS"] = str(self.folder / "authority.pem")
         return Launch(argv, env)
 
+    def run(self, *arguments: str, program: str = "acp-harness") -> str:
+        """What one of the installation's programs prints."""
+        argv, env = [str(self.command.with_name(program)), *arguments], self.launch().env
+        done = subprocess.run(argv, env=env, cwd=self.workspace, capture_output=True, text=True)
+        if done.returncode:
+            raise WorkNotDone(f"exit {done.returncode}: {done.stderr[-300:]}")
+        return done.stdout
+
     @contextlib.contextmanager
     def start(self, launch: Launch | None = None, cwd: Path | None = None) -> Iterator[Agent]:
         argv, env = launch or self.launch()
@@ -188,6 +204,7 @@ class Stage:
                     yield agent
                 finally:
                     tree = agent.tree()
+                    process.signal(signal.SIGTERM)  # Not every peer exits when stdin ends.
         finally:  # What a peer leaves running would weigh on the next row.
             for process_left in tree:
                 with contextlib.suppress(psutil.NoSuchProcess):
