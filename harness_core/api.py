@@ -39,6 +39,7 @@ from harness_core.log.messages import Message, StopReason, ToolCall, ToolSchema,
 from harness_core.log.state import Node, Request
 from harness_core.text import clip, parse_json, well_formed
 from harness_core.validation import Strict, validate
+from sandbox import Policy, Process, Sandbox
 
 __all__ = [
     "APPROVAL",
@@ -80,10 +81,13 @@ __all__ = [
     "Outcome",
     "Past",
     "Plugin",
+    "Policy",
+    "Process",
     "Registry",
     "Reply",
     "Request",
     "Result",
+    "Sandbox",
     "Scope",
     "Session",
     "SessionSpec",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, cast
 
 import msgspec
 
@@ -67,6 +67,7 @@ class Outcome(msgspec.Struct, frozen=True):
 
 class Tool(Generic[A]):
     """`arguments` is a `Strict` struct; `Annotated[..., Meta(description=...)]` documents a field.
+    It may instead be a JSON Schema: the body then gets a dict, and checks it itself.
 
     `overlaps`: calls may run beside each other; any other call waits for all before it.
     `asks` sees the final arguments. If the call needs the parent's permission it returns what
@@ -77,7 +78,7 @@ class Tool(Generic[A]):
         self,
         name: str,
         description: str,
-        arguments: type[A],
+        arguments: type[A] | dict[str, Any],
         run: Callable[[Call[A]], Awaitable[Result | str]],
         *,
         overlaps: bool = False,
@@ -96,11 +97,15 @@ class Tool(Generic[A]):
 
     @cached_property
     def schema(self) -> ToolSchema:
+        if isinstance(self.arguments, dict):
+            return ToolSchema(self.name, self.description, self.arguments)
         (reference,), definitions = msgspec.json.schema_components([self.arguments])
         return ToolSchema(self.name, self.description, _plain(reference, definitions))
 
     def parse(self, raw: dict[str, Any]) -> A:
         """Raises ValueError. Models write null for "not given", and "5" for 5."""
+        if isinstance(self.arguments, dict):
+            return cast(A, raw)
         given = {name: value for name, value in raw.items() if value is not None}
         return validate(given, self.arguments, strict=False)
 
