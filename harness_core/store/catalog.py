@@ -9,7 +9,7 @@ from harness_core.store.files import DATABASE_NAME, DRAFT_SUFFIX, JSONL_NAME, JS
 from harness_core.store.stored import StoredLog
 
 # A log's location, its id, a size that grows with it, and when it changed (in nanoseconds).
-Entry = tuple[str, str, int, int]
+Found = tuple[str, str, int, int]
 
 
 def open_log(location: str, session_id: str) -> StoredLog:
@@ -44,7 +44,7 @@ def find_log(home: str, name: str) -> StoredLog:
     return open_log(*found[0][:2])
 
 
-def survey(home: str, prefix: str = "") -> Iterator[Entry]:
+def survey(home: str, prefix: str = "") -> Iterator[Found]:
     """Opens no JSONL log."""
     for folder, session_id in _session_folders(home):
         if session_id.startswith(prefix):
@@ -62,12 +62,12 @@ def survey(home: str, prefix: str = "") -> Iterator[Entry]:
     yield from (entry for entry in entries if entry[1].startswith(prefix))
 
 
-def abandoned_drafts(home: str, before_ns: int) -> Iterator[StoredLog]:
+def abandoned_drafts(home: str, before_ns: int) -> Iterator[Found]:
     """What a process left that was killed while it created a log."""
     for folder, session_id in _session_folders(home):
         for name in _names_in(folder):
             if name.endswith(DRAFT_SUFFIX) and os.stat(folder).st_mtime_ns < before_ns:
-                yield open_log(f"{folder}/{name}", session_id)
+                yield f"{folder}/{name}", session_id, 0, 0
 
 
 def _session_folders(home: str) -> Iterator[tuple[str, str]]:
@@ -90,7 +90,7 @@ def _is_database(location: str) -> bool:
     return location.endswith(".sqlite3")
 
 
-def _in_database(path: str) -> list[Entry]:
+def _in_database(path: str) -> list[Found]:
     if not os.path.exists(path):
         return []
     from harness_core.store.sqlite import sessions_in

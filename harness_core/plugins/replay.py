@@ -1,0 +1,205 @@
+"""Stands in for the provider under `run --replay`: a log's replies drive the real tools again."""
+
+import asyncio
+import os
+from collections import deque
+from collections.abc import Mapping
+from difflib import unified_diff
+
+import msgspec
+
+from harness_core.api import (
+    HOME,
+    MODEL,
+    SANDBOX,
+    SECRET_ENV,
+    SESSION_START,
+    STORED,
+    TURN,
+    Draft,
+    HarnessError,
+    Key,
+    Next,
+    Plugin,
+    Reply,
+    Request,
+    Scope,
+    Session,
+    SessionSpec,
+    StopReason,
+    ToolCall,
+    Turn,
+    clip,
+    events,
+    open_session,
+)
+from harness_core.profiles.rows import Row
+from harness_core.providers.catalog import VENDORS
+from harness_core.store.catalog import find_log, open_log
+from harness_core.store.past import inherited_mode, resume
+from harness_core.store.stored import StoredLog
+from harness_core.views.recording import RecordedTurn, Translation, recorded_turns
+from harness_core.views.transcript import harmless
+
+_SHOWN_CHARACTERS = 4_000
+
+
+class Difference(msgspec.Struct, frozen=True):
+    turn: int
+    call: ToolCall | None  # None if it is the turn's ending that differs
+    recorded: str
+    replayed: str
+
+    def __str__(self) -> str:
+        call = self.call
+        what = f"result of {call.name} {clip(call.arguments, 500)}" if call else "ending"
+        old, new = self.recorded.split("\n"), self.replayed.split("\n")
+        lines = "\n".join(unified_diff(old, new, "recorded", "replayed", lineterm=""))
+        return harmless(
+            f"In turn {self.turn}, the {what} differs:\n{clip(lines, _SHOWN_CHARACTERS)}"
+        )
+
+
+class Replayed(msgspec.Struct):
+    """How far a replay came. It stops at its first difference."""
+
+    turns: int = 0
+    results: int = 0
+    difference: Difference | None = None
+    log: str | None = None  # the replay's own
+
+    def __str__(self) -> str:
+        matched = f"No difference (turns: {self.turns}, tool results: {self.results})."
+        return str(self.difference or matched)
+
+
+class Script(msgspec.Struct):
+    translation: Translation
+    outcome: Replayed
+    waiting: list[RecordedTurn] = []  # the next turn, and the turns of its subagents
+
+
+class Player:
+    """One session's model, which also compares the results."""
+
+    provider = name = "replay"
+    context_window = 1 << 40  # the replies are fixed, so nothing needs compacting
+    reasoning_effort: str | None = None
+    max_output_tokens: int | None = None
+
+    def __init__(self, session: Session, script: Script) -> None:
+        self._session = session
+        self._script = script
+        self._replies: deque[Reply] = deque()
+        self._calls: dict[str, ToolCall] = {}
+        self._results: dict[str, events.ToolResult] = {}
+
+    async def begin(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        waiting = self._script.waiting
+        if recorded := next((each for each in waiting if each.prompt == turn.prompt), None):
+            waiting.remove(recorded)
+            self._replies, self._results = deque(recorded.replies), recorded.results
+        return await proceed(turn)
+
+    async def complete(self, request: Request, draft: Draft) -> Reply:
+        if not self._replies:
+            raise HarnessError("provider", "the model was asked again, and no reply is recorded")
+        reply, script = self._replies.popleft(), self._script
+        scratch = os.path.dirname(self._session.scope.get(SANDBOX).tmpdir)
+        self._calls = {call.id: script.translation.call(call, scratch) for call in reply.calls}
+        for call_id in self._calls:
+            if child := (self._results[call_id].details or {}).get("sessionId"):
+                script.waiting += await asyncio.to_thread(self._subagent_turns, child, scratch)
+        return msgspec.structs.replace(reply, calls=tuple(self._calls.values()))
+
+    def compare(self, stored: tuple[Session, events.Event]) -> None:
+        """A result is stored before the next call starts, so none runs after a difference."""
+        result, outcome, turn = stored[1].data, self._script.outcome, self._session.turn
+        if not isinstance(result, events.ToolResult) or outcome.difference or not turn:
+            return
+        if (recorded := self._results.get(call_id := result.message.call_id or "")) is None:
+            return  # a fork's copy of an earlier result
+        translation = self._script.translation
+        old, new = translation.comparable(recorded), translation.comparable(result)
+        if old == new:
+            translation.learn(recorded.message.content, result.message.content)
+            outcome.results += 1
+            return
+        outcome.difference = Difference(outcome.turns, self._calls[call_id], old, new)
+        for each in turn.lineage():
+            each.cancel()
+
+    def _subagent_turns(self, session_id: str, scratch: str) -> list[RecordedTurn]:
+        contents = find_log(self._session.scope.get(HOME), session_id).read()
+        lineage = contents.header.lineage
+        turns = recorded_turns(contents.events[lineage.inherited if lineage else 0 :])
+        for turn in turns:
+            turn.prompt = self._script.translation.text(turn.prompt, scratch)
+        return turns
+
+
+_SCRIPT: Key[Script] = Key("replay-script")
+
+
+def replace_provider(rows: Mapping[str, Row]) -> None:
+    """Call it before the rows are booted; then no key and no provider are needed."""
+    row = rows["provider"]
+    row.plugin, row.config, row.settings = __name__, {}, []
+
+
+async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) -> Replayed:
+    """Nobody is there to ask, so no permission is granted."""
+    contents = await asyncio.to_thread(log.read)
+    script = Script(Translation(contents.header.cwd, cwd), outcome := Replayed())
+    root.provide(_SCRIPT, script)
+    session = None
+    try:
+        for recorded in recorded_turns(contents.events):
+            if session is None or recorded.opening:  # a resumed session loses its jobs and TMPDIR
+                opening = [recorded.opening] if recorded.opening else []
+                mode = None if sandbox_given else inherited_mode(root, cwd, opening)
+                past = None
+                if session:
+                    await session.aclose()
+                    past, session = resume(open_log(session.log.location, session.id)), None
+                session = await open_session(root, SessionSpec(cwd, sandbox=mode, past=past))
+                outcome.log = session.log.location
+            await _play(session, recorded, script)
+            if outcome.difference:
+                break
+    finally:
+        if session:
+            await session.aclose()
+    return outcome
+
+
+async def _play(session: Session, recorded: RecordedTurn, script: Script) -> None:
+    outcome, script.waiting = script.outcome, [recorded]
+    outcome.turns = recorded.start.turn
+    options = (recorded.start.options or {}).copy()
+    options.pop("maxTokens", None)  # none is spent
+    turn = session.start_turn(recorded.prompt, options)
+    await turn.finished()
+    if turn.error and turn.error.kind in ("storage", "sandbox", "invalid", "internal"):
+        raise turn.error
+    ending = turn.error.kind if turn.error else str(turn.stop_reason)
+    if not outcome.difference and recorded.ending not in (None, ending):
+        replayed = str(turn.error or ending)
+        outcome.difference = Difference(outcome.turns, None, str(recorded.ending), replayed)
+
+
+def apply(scope: Scope, config: object) -> None:
+    async def seat_player(session: Session) -> None:
+        if (script := scope.find(_SCRIPT)) is None:
+            raise HarnessError("config", "the replay plugin has no log; use `run --replay ID`")
+        player = Player(session, script)
+        session.scope.provide(MODEL, player)
+        session.scope.add(TURN, player.begin)
+        session.scope.add(STORED, player.compare)
+
+    for vendor in VENDORS.values():  # commands get no key, as in the recorded run
+        scope.add(SECRET_ENV, vendor.key_variable)
+    scope.add(SESSION_START, seat_player)
+
+
+PLUGIN = Plugin(apply, needs=(HOME,), provides=(MODEL,))

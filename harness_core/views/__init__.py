@@ -1,0 +1,1 @@
+"""What people and programs read from a stored log. None of it is on the wire."""

@@ -1,0 +1,194 @@
+"""Listing and searching from a cache of the logs, which catches up with them at each use."""
+
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from operator import attrgetter
+from typing import Literal, TypeVar
+
+import msgspec
+
+from harness_core.errors import HarnessError
+from harness_core.store.catalog import Found, open_log, survey
+from harness_core.store.files import touch
+from harness_core.store.stored import Contents, Cursor
+from harness_core.views.entries import Narrator
+from harness_core.views.summary import Summary
+
+T = TypeVar("T")
+Kind = Literal["list", "search"]  # two files, so that a listing never waits for text to be indexed
+
+BUSY_SECONDS = 120
+_SETUP = """
+PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL;
+CREATE TABLE IF NOT EXISTS logs (
+    key INTEGER PRIMARY KEY, location TEXT, id TEXT, size INTEGER, changed INTEGER,
+    UNIQUE (location, id)
+);
+CREATE TABLE IF NOT EXISTS states (key INTEGER PRIMARY KEY, summary BLOB, cursor BLOB);
+CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(text, tokenize='unicode61 remove_diacritics 2');
+"""  # a text's rowid is its log's key << 32 | its event's seq
+# Scripts without spaces are indexed by the character: a word is then a phrase of characters.
+_UNSPACED = (
+    "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\U00020000-\U000323af])"
+)
+_GAP = "\x1f"
+_SUMMARY = msgspec.json.Decoder(Summary)
+
+
+def list_sessions(home: str) -> list[Summary]:
+    """The most recent first."""
+
+    def everything(index: sqlite3.Connection) -> list[Summary]:
+        return [_SUMMARY.decode(row[0]) for row in index.execute("SELECT summary FROM states")]
+
+    return _with_liveness(_ask(home, "list", everything))
+
+
+def search(
+    home: str, words: Sequence[str], cwd_is: Callable[[str], bool], limit: int
+) -> list[Summary]:
+    """The most recent sessions that hold every word, each with an excerpt."""
+
+    def matching(index: sqlite3.Connection) -> list[Summary]:
+        index.create_function("holds", 2, lambda text, word: word in text.casefold())
+        tests = [_test_for(word) for word in words]
+        keys = set.intersection(*(_keys_where(index, *test) for test in tests))
+        hits = []
+        for (key,) in index.execute("SELECT key FROM logs ORDER BY changed DESC").fetchall():
+            if key in keys and cwd_is((summary := _state(index, key)[0]).cwd):
+                summary.match = _excerpt(index, key, *tests[0])
+                hits.append(summary)
+                if len(hits) == limit:
+                    break
+        return hits
+
+    return _with_liveness(_ask(home, "search", matching))
+
+
+def forget_deleted(home: str) -> None:
+    for kind in ("list", "search"):
+        if os.path.exists(_path(home, kind)):
+            _ask(home, kind, lambda index: None)
+
+
+def discard(home: str, kind: Kind) -> None:
+    for suffix in ("-journal", ""):
+        with suppress(OSError):
+            os.unlink(_path(home, kind) + suffix)
+
+
+def _path(home: str, kind: Kind) -> str:
+    return os.path.join(home, f"{kind}-1.index")
+
+
+def _ask(home: str, kind: Kind, question: Callable[[sqlite3.Connection], T]) -> T:
+    def answer(path: str) -> T:
+        with closing(sqlite3.connect(path, BUSY_SECONDS)) as index, index:
+            index.executescript(_SETUP)
+            index.execute("BEGIN IMMEDIATE")
+            _catch_up(index, home, with_text=kind == "search")
+            return question(index)
+
+    for _ in range(2):  # a corrupt index is built again; where none can be kept, in memory
+        try:
+            touch(_path(home, kind))
+            return answer(_path(home, kind))
+        except (OSError, sqlite3.Error, ValueError, TypeError):
+            discard(home, kind)
+    return answer(":memory:")
+
+
+def _catch_up(index: sqlite3.Connection, home: str, *, with_text: bool) -> None:
+    known = set(index.execute("SELECT location, id, size, changed FROM logs"))
+    present = set(survey(home))
+    outdated = {(location, name): size for location, name, size, _ in known - present}
+    for found in present - known:
+        _update(index, found, outdated.pop(found[:2], None), with_text)
+    for gone in outdated:
+        _forget(index, _key(index, *gone))
+    if outdated and with_text:  # until then, the words of deleted texts stay in the file
+        index.execute("INSERT INTO texts (texts) VALUES ('optimize')")
+
+
+def _update(index: sqlite3.Connection, found: Found, old_size: int | None, with_text: bool) -> None:
+    location, session_id, size, changed = found
+    log, key = open_log(location, session_id), None
+    news: Contents | None = None
+    if old_size is not None:
+        summary, cursor = _state(index, key := _key(index, location, session_id))
+        if cursor and size > old_size:
+            with suppress(HarnessError):
+                news = log.read_after(cursor)
+        if news is None:
+            _forget(index, key)
+    if news is None:
+        try:
+            news = log.read_after(None)
+            summary = Summary.of(location, news.header)
+        except HarnessError as error:
+            summary = Summary(session_id, location, str(error), status="unreadable")
+            summary.updated_at, size = changed // 1_000_000, -1  # it is tried again next time
+    row = key, location, session_id, size, changed
+    key = index.execute("REPLACE INTO logs VALUES (?, ?, ?, ?, ?)", row).lastrowid or 0
+    summary.advance(news.events if news else ())
+    state = key, msgspec.json.encode(summary), msgspec.json.encode(news and news.cursor)
+    index.execute("REPLACE INTO states VALUES (?, ?, ?)", state)
+    if news and with_text:
+        narrator = Narrator()
+        for event in news.events:
+            said = [each.text for each in narrator.entries(event) if each.source != "system"]
+            if said:
+                text = key << 32 | event.seq, _spaced("\n".join(said))
+                index.execute("INSERT INTO texts (rowid, text) VALUES (?, ?)", text)
+
+
+def _key(index: sqlite3.Connection, location: str, session_id: str) -> int:
+    query = "SELECT key FROM logs WHERE location = ? AND id = ?"
+    return int(index.execute(query, (location, session_id)).fetchone()[0])
+
+
+def _state(index: sqlite3.Connection, key: int) -> tuple[Summary, Cursor | None]:
+    row = index.execute("SELECT summary, cursor FROM states WHERE key = ?", (key,)).fetchone()
+    return _SUMMARY.decode(row[0]), msgspec.json.decode(row[1], type=Cursor | None)
+
+
+def _forget(index: sqlite3.Connection, key: int) -> None:
+    index.execute("DELETE FROM logs WHERE key = ?", (key,))
+    index.execute("DELETE FROM states WHERE key = ?", (key,))
+    index.execute("DELETE FROM texts WHERE rowid >= ? AND rowid < ?", (key << 32, key + 1 << 32))
+
+
+def _with_liveness(summaries: list[Summary]) -> list[Summary]:
+    for summary in summaries:
+        summary.check_live()
+    return sorted(summaries, key=attrgetter("updated_at"), reverse=True)
+
+
+def _spaced(text: str) -> str:
+    text = text.replace("\0", " ")
+    return text if text.isascii() else _GAP.join(filter(None, re.split(_UNSPACED, text)))
+
+
+def _test_for(word: str) -> tuple[str, list[str]]:
+    """SQL and its values. FTS5 drops punctuation, so a word with any must also occur as typed."""
+    tests = {}
+    if any(map(str.isalnum, word)):
+        tests["texts MATCH ?"] = '"{}"*'.format(_spaced(word).replace('"', '""'))
+    if not word.isalnum():
+        tests["holds(text, ?)"] = _spaced(word).casefold()
+    return " AND ".join(tests), list(tests.values())
+
+
+def _keys_where(index: sqlite3.Connection, test: str, values: list[str]) -> set[int]:
+    query = f"SELECT DISTINCT rowid >> 32 FROM texts WHERE {test}"
+    return {key for (key,) in index.execute(query, values)}
+
+
+def _excerpt(index: sqlite3.Connection, key: int, test: str, values: list[str]) -> str:
+    query = f"SELECT snippet(texts, 0, '', '', '…', 16) FROM texts WHERE {test}"
+    within = " AND rowid >= ? AND rowid < ? LIMIT 1"
+    text: str = index.execute(query + within, [*values, key << 32, key + 1 << 32]).fetchone()[0]
+    return text.replace(_GAP, "")[:200]

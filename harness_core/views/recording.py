@@ -1,0 +1,120 @@
+"""What a replay needs from a log, and when two results count as the same."""
+
+import json
+import re
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from harness_core.agent.model import Reply
+from harness_core.log import events
+from harness_core.log.messages import ToolCall
+from harness_core.text import parse_json
+
+# Calls that a cancel or a crash cut off have no result to compare, and are not run.
+_UNFINISHED = ("TOOL_NOT_STARTED", "TOOL_OUTCOME_UNKNOWN")
+# Other failures come from the provider, the clock or the machine, and need not recur.
+_REPEATABLE_ERRORS = ("check_failed", "output_invalid")
+_SCRATCH = r"(?<![\w./-])(?:/[\w.+-]+){0,16}/acp-\d+/[0-9a-f]{10}"
+_RANDOM_NAME = r"(?<=/tmp/)tmp\.?\w{8,10}\b|(?<=/output-)[0-9a-f]{12}\b"  # mktemp's, and spills
+_DURATION = re.compile(r"\b(?:in|after) \d+(?:\.\d+)? ?m?s\b")
+
+
+class RecordedTurn(msgspec.Struct):
+    start: events.TurnStart
+    opening: events.Event | None  # the `sandbox/mode` event, if a process began with this turn
+    prompt: str = ""
+    replies: list[Reply] = []
+    results: dict[str, events.ToolResult] = {}
+    ending: str | None = None  # None if it need not recur
+
+
+def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
+    """From the events as they were appended, so compaction hides nothing."""
+    turns: list[RecordedTurn] = []
+    opening, purpose = None, ""
+    for event in log:
+        match event.data:
+            case events.SandboxMode():
+                opening = event
+            case events.TurnStart():
+                turns.append(RecordedTurn(event.data, opening))
+                opening = None
+            case _ if not turns:
+                pass
+            case events.UserMessage(message=message) if message.source is None:
+                turns[-1].prompt = turns[-1].prompt or message.content
+            case events.RequestStart():
+                purpose = event.data.purpose
+            case events.RequestEnd(finish=finish) if finish and purpose == "step":
+                turns[-1].replies.append(Reply(finish))
+            case events.AssistantMessage(message=message) if turns[-1].replies:
+                finish = turns[-1].replies[-1].finish
+                turns[-1].replies[-1] = Reply(finish, message.content, "", message.calls)
+            case events.ToolResult(message=message) if event.data.code not in _UNFINISHED:
+                turns[-1].results[message.call_id or ""] = event.data
+            case events.TurnEnd(error=None) if event.data.limit in (None, "maxSteps"):
+                stop = event.data.stop_reason
+                turns[-1].ending = None if stop == "cancelled" else stop
+            case events.TurnEnd(error=error) if error and error.kind in _REPEATABLE_ERRORS:
+                turns[-1].ending = error.kind
+    for turn in turns:
+        turn.replies = list(_finished(turn))
+    return [turn for turn in turns if turn.prompt]
+
+
+def _finished(turn: RecordedTurn) -> Iterable[Reply]:
+    for reply in turn.replies:
+        calls = tuple(call for call in reply.calls if call.id in turn.results)
+        if calls or not reply.calls:
+            yield msgspec.structs.replace(reply, calls=calls)
+
+
+class Translation:
+    """Between the recorded run's paths and the replay's: cwd, TMPDIR, and random names in it."""
+
+    def __init__(self, recorded_cwd: str, cwd: str) -> None:
+        self._cwd = cwd.rstrip("/")
+        folders = sorted({recorded_cwd.rstrip("/"), self._cwd} - {""}, key=len, reverse=True)
+        either = "|".join(map(re.escape, folders)) or "(?!)"
+        self._varying = re.compile(
+            rf"(?P<scratch>{_SCRATCH})|(?P<cwd>(?<![\w.-])(?:{either})(?![\w-]|\.\w))"
+            rf"|(?P<name>{_RANDOM_NAME})"
+        )
+        self._names: dict[str, str] = {}
+
+    def text(self, text: str, scratch: str) -> str:
+        places = {"scratch": scratch, "cwd": self._cwd}
+
+        def now(found: re.Match[str]) -> str:
+            return places.get(found.lastgroup or "") or self._names.get(found[0], found[0])
+
+        return self._varying.sub(now, text)
+
+    def call(self, call: ToolCall, scratch: str) -> ToolCall:
+        def moved(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: moved(each) for key, each in value.items()}
+            if isinstance(value, list):
+                return [moved(each) for each in value]
+            return self.text(value, scratch) if isinstance(value, str) else value
+
+        with suppress(ValueError):  # broken arguments are replayed as they were
+            arguments = json.dumps(moved(parse_json(call.arguments)), ensure_ascii=False)
+            return ToolCall(call.id, call.name, arguments)
+        return call
+
+    def comparable(self, result: events.ToolResult) -> str:
+        if result.code == "DENIED":  # why depends on who was there to ask
+            return "(refused)"
+        text = self._varying.sub(lambda found: f"<{found.lastgroup}>", result.message.content)
+        return "(failed) " * result.message.is_error + _DURATION.sub("in <time>", text)
+
+    def learn(self, recorded: str, replayed: str) -> None:
+        """From two results that are the same: later calls may use the random names in them."""
+        pairs = zip(
+            self._varying.finditer(recorded), self._varying.finditer(replayed), strict=False
+        )
+        self._names.update((old[0], new[0]) for old, new in pairs)

@@ -1,0 +1,53 @@
+"""A log as text for a terminal."""
+
+import re
+import time
+from collections.abc import Iterable, Iterator
+
+from harness_core.log.events import Event, Header, TurnEnd, TurnStart
+from harness_core.views.entries import Narrator
+
+# Whatever could move the cursor, retitle the terminal, break a line or reorder what is shown.
+UNSAFE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def harmless(text: str) -> str:
+    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return harmless(" ".join(text.split()))
+
+
+def clock(milliseconds: int) -> str:
+    try:
+        return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(milliseconds // 1000))
+    except (OverflowError, OSError):
+        return "(no such time)"
+
+
+def origin(header: Header) -> str:
+    lineage = header.lineage
+    return f"{lineage.kind} of {lineage.parent_id}" if lineage else ""
+
+
+def ending(end: TurnEnd) -> str:
+    crashed = end.error and end.error.kind == "interrupted"
+    return end.stop_reason or ("interrupted" if crashed else "failed")
+
+
+def transcript(header: Header, events: Iterable[Event]) -> Iterator[str]:
+    """Every message as it was appended. Text is indented, so that it cannot pose as a heading."""
+    facts = (f"Session {header.id}", header.cwd, clock(header.created_at), origin(header))
+    yield one_line(" · ".join(filter(None, facts)))
+    narrator = Narrator()
+    for event in events:
+        if isinstance(event.data, TurnStart):
+            yield f"\n── Turn {event.data.turn} · {clock(event.time)}"
+        for entry in narrator.entries(event):
+            yield "\n" + one_line(f"#{event.seq} [{entry.source}] {entry.label}")
+            if text := f"{entry.text.rstrip()}\n{entry.diff}".rstrip():
+                yield "    " + harmless(text).replace("\n", "\n    ")
+        if isinstance(end := event.data, TurnEnd):
+            tokens = f" · {end.usage.total:,} tokens" if end.usage else ""
+            yield f"\n── Turn {end.turn}: {ending(end)}{tokens}"
