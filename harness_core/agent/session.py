@@ -171,7 +171,16 @@ def _new_header(spec: SessionSpec) -> Header:
         lineage, depth = Lineage("subagent", parent.id, inherited), parent.depth + 1
     elif spec.past:
         lineage, depth = Lineage("fork", spec.past.header.id, inherited), spec.past.header.depth
-    return Header(FORMAT_VERSION, str(uuid.uuid4()), well_formed(spec.cwd), now(), lineage, depth)
+    return Header(
+        FORMAT_VERSION,
+        str(uuid.uuid4()),
+        well_formed(spec.cwd),
+        now(),
+        lineage,
+        depth,
+        spec.instructions and well_formed(spec.instructions),
+        None if spec.tools is None else tuple(spec.tools),
+    )
 
 
 def _choose_tools(tools: list[Tool[Any]], wanted: Sequence[str] | None) -> dict[str, Tool[Any]]:

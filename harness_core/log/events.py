@@ -20,6 +20,8 @@ class Header(Record, frozen=True):
     created_at: int  # like every time here, in milliseconds since the epoch
     lineage: Lineage | None = None
     depth: int = 0  # how many subagent calls lie between this session and a user
+    instructions: str | None = None  # these two are the opener's, and bind a resume or fork too
+    tools: tuple[str, ...] | None = None
 
 
 class Payload(Record, frozen=True):

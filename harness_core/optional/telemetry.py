@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import threading
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 
@@ -80,7 +80,7 @@ class Spans:
                 self._end("turn", event, data.error.kind if data.error else None)
 
     def _start(
-        self, key: str, name: str, parent: str, event: events.Event, fields: dict[str, str | int]
+        self, key: str, name: str, parent: str, event: events.Event, fields: dict[str, Any]
     ) -> None:
         from opentelemetry.trace import set_span_in_context
 

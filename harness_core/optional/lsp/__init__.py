@@ -25,6 +25,7 @@ from harness_core.optional.lsp.client import Json, LanguageClient, Refused, Serv
 
 MAX_FILE_BYTES = 4 << 20
 MAX_SHOWN = 100
+DESCRIPTION = "Ask a language server where a symbol is defined or used, or what is wrong in a file."
 
 _LINE_BREAK = re.compile(r"\r\n|\r|\n")
 _SEVERITIES = {1: "error", 2: "warning", 3: "info", 4: "hint"}
@@ -168,8 +169,7 @@ def apply(scope: Scope, config: Config) -> None:
     async def attach(session: Session) -> None:
         servers = Servers(session, config)
         session.scope.effects.push_async_callback(servers.aclose)
-        description = "Ask a language server for a symbol's definition or references, or a file's diagnostics."
-        session.scope.add(TOOLS, Tool("lsp", description, Arguments, servers.run))
+        session.scope.add(TOOLS, Tool("lsp", DESCRIPTION, Arguments, servers.run))
 
     scope.add(SESSION_START, attach)
 

@@ -43,7 +43,7 @@ class LanguageClient:
         return bool(self.capabilities) and not self._failure
 
     async def initialize(self, root_uri: str) -> None:
-        params = {
+        params: Json = {
             "processId": None,
             "rootUri": root_uri,
             "workspaceFolders": [{"uri": root_uri, "name": "workspace"}],
