@@ -141,10 +141,8 @@ class Compactor:
         if not (reply.finish == "stop" and reply.text.strip() and shrinks):
             if not overflowing or self._tokens(hidden) < self._worthwhile:
                 return False
-            earlier = [n.message.content for n in hidden if n.message.source == SOURCE]
-            summary = "\n\n".join(
-                [*(text.removesuffix(NO_SUMMARY) for text in earlier), NO_SUMMARY]
-            )
+            earlier = "".join(n.message.content for n in hidden if n.message.source == SOURCE)
+            summary = f"{earlier.removesuffix(NO_SUMMARY).rstrip()}\n\n{NO_SUMMARY}".lstrip()
         runs = groupby(state.surface[:end], lambda node: node.seq in kept)
         *older, last = [list(run) for is_kept, run in runs if not is_kept]
         for run in older:

@@ -1,0 +1,150 @@
+import os
+import stat
+import subprocess
+
+from conformance.model import bash, call, calls, raw_call, say
+
+WAITING_TOOL = """
+import asyncio
+from harness_core.api import *
+
+class Arguments(Strict, frozen=True):
+    name: str
+    waits_for: str | None = None
+
+done = {}
+
+async def run(call):
+    name, other = call.arguments.name, call.arguments.waits_for
+    if other:
+        await done.setdefault(other, asyncio.Event()).wait()
+    done.setdefault(name, asyncio.Event()).set()
+    return f"{name} {1 / len(name)}"
+
+def broken_listener(message):
+    raise RuntimeError("a broken listener")
+
+def apply(scope, config):
+    scope.add(TOOLS, Tool("wait", "Wait.", Arguments, run, overlaps=True))
+    scope.add(GUARDS, lambda call: "not that one" if call.raw.get("name") == "guarded" else None)
+    scope.add(SAID, broken_listener)
+
+PLUGIN = Plugin(apply)
+"""
+
+
+def test_a_turn_is_logged_in_order_in_a_private_standard_file(harness):
+    harness.model.will(calls(bash("echo hi"), text="Looking."), say("It said hi.", deltas=3))
+    session = harness.session()
+    assert not os.path.exists(session.meta["log"])
+
+    result = session.prompt("Greet.")
+
+    asking = ["request/start", "assistant/chunk", "request/end", "assistant/message"]
+    assert [event["type"] for event in session.events()] == [
+        *["sandbox/mode", "request/header", "turn/start"],
+        *["step/start", "user/message", *asking, "tool/call", "tool/result", "step/end"],
+        *["step/start", *asking, "step/end", "turn/end"],
+    ]
+    assert [event["seq"] for event in session.events()] == list(range(len(session.events())))
+    assert len(session.events("assistant/chunk")[1]["data"]["runs"][0]["parts"]) == 3
+    assert (session.text, result["steps"]) == ("Looking.It said hi.", 2)
+    assert result["usage"] == {"inputTokens": 20, "outputTokens": 10}
+    for path in (result["log"], os.path.dirname(result["log"]), harness.home):
+        assert not os.stat(path).st_mode & (stat.S_IRWXG | stat.S_IRWXO)
+
+
+def test_twenty_thousand_deltas_are_one_small_event(harness):
+    harness.model.will(say("word " * 20_000, deltas=20_000))
+    session = harness.session()
+
+    log = session.prompt()["log"]
+
+    (chunk,) = session.events("assistant/chunk")
+    assert chunk["data"]["runs"] == [{"kind": "text", "parts": ["word "] * 20_000}]
+    assert os.path.getsize(log) < 20_000
+
+
+def test_bad_calls_go_back_to_the_model_with_a_fix(harness):
+    broken = [
+        call("bsh"),
+        raw_call("bash", '{"comm'),
+        raw_call("bash", "[]"),
+        call("bash", cmd="x"),
+    ]
+    harness.model.will(calls(*broken), say("Sorry."))
+
+    assert harness.session().prompt()["stopReason"] == "end_turn"
+
+    unknown, cut, array, misspelt = harness.model.last_request.tool_results
+    assert "the tools are: bash" in unknown
+    assert "not JSON" in cut
+    assert "not an object" in array
+    assert "bash takes: command" in misspelt
+
+
+def test_bodies_overlap_results_keep_their_order_and_a_broken_plugin_harms_nobody(harness):
+    asked = [{"name": "a", "waits_for": "bb"}, {"name": "guarded"}, {"name": ""}, {"name": "bb"}]
+    harness.model.will(calls(*(call("wait", **each) for each in asked)), say("Done."))
+    session = harness.session(*harness.plugin(WAITING_TOOL))
+
+    result = session.prompt()
+
+    first, guarded, crashed, last = harness.model.last_request.tool_results
+    assert (first, last, session.text) == ("a 1.0", "bb 0.5", "Done.")
+    assert "not that one" in guarded
+    assert "ZeroDivisionError" in crashed
+    assert [denial["by"] for denial in result["denials"]] == ["guard"]
+    harness.wait_until(lambda: "a broken listener" in session.server.stderr_text)
+
+
+def test_a_reply_cut_by_length_runs_no_call(harness):
+    harness.model.will(calls(bash("touch ran"), text="I will", finish="length"), say("Next."))
+    session = harness.session()
+
+    assert session.prompt()["stopReason"] == "max_tokens"
+
+    session.prompt()
+    assert os.listdir(harness.workspace) == []
+    assert not any(message.calls for message in harness.model.last_request.messages)
+
+
+def test_a_refused_turn_leaves_the_surface(harness):
+    harness.model.will(say("One."), bash("true"), say("No.", finish="refusal"), say("Three."))
+    session = harness.session()
+
+    stops = [session.prompt(text)["stopReason"] for text in ("1", "2", "3")]
+
+    assert stops == ["end_turn", "refusal", "end_turn"]
+    assert [message.text for message in harness.model.last_request.messages] == ["1", "One.", "3"]
+
+
+def test_an_unwritable_log_fails_the_prompt_and_nothing_runs_or_is_sent(harness):
+    harness.model.respond = lambda request: bash("touch ran")
+    session = harness.session()
+    harness.home.mkdir(exist_ok=True)
+    (harness.home / "sessions").write_text("in the way")
+
+    error = session.failure()
+
+    assert (error.code, error.data["kind"]) == (-32603, "storage")
+    assert (harness.model.requests, os.listdir(harness.workspace)) == ([], [])
+    (harness.home / "sessions").unlink()
+    harness.model.will(say("Now it works."))
+    assert session.prompt()["finalMessage"] == "Now it works."
+
+
+def test_a_plain_turn_imports_no_optional_library(harness):
+    harness.model.will(say("Done."))
+    result = subprocess.run(
+        [harness.executable, "run", "--quiet", "Go."],
+        env=harness.environment({"PYTHONPROFILEIMPORTTIME": "1"}),
+        cwd=harness.workspace,
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert "httpx" in imported
+    heavy = {"anyio", "jsonschema", "mcp", "opentelemetry", "pydantic", "sqlite3", "structlog"}
+    assert imported & (heavy | {"yaml", "rich", "httpcore", "harness_core.plugins.hooks"}) == set()

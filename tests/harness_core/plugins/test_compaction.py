@@ -1,0 +1,149 @@
+import itertools
+
+import pytest
+
+from conformance.model import bash, calls, fail, say
+
+TASK = "Count the sheep, and never touch the goats."
+OVERFLOW = fail(400, {"error": {"message": "This model's maximum context length is exceeded"}})
+
+
+def wants_summary(request):
+    return "about to be replaced by your summary" in request.messages[-1].text
+
+
+def script(model, steps, window, *, output=300, summary=None):
+    """A model that works for `steps` steps, and refuses what does not fit its real window."""
+    counter = itertools.count(1)
+
+    def respond(request):
+        tokens = len(request.raw) // 4
+        if tokens > window:
+            return OVERFLOW
+        if wants_summary(request):
+            return summary or say("SUMMARY: counting.", usage=(tokens, 5))
+        if (step := next(counter)) >= steps:
+            return say("Counted.", usage=(tokens, 5))
+        return calls(bash(f"yes {step} | head -c {output}"), usage=(tokens, 5))
+
+    model.respond = respond
+
+
+def rebuild_requests(events):
+    """Every request, from the stored events and the documented format alone."""
+    surface = []
+    for event in events:
+        data, op = event["data"], event.get("surfaceOp")
+        shown = [(event["seq"], data["message"])] if "message" in data else []
+        if op == "append":
+            surface += shown
+        elif op:
+            seqs = [seq for seq, _ in surface]
+            span = slice(seqs.index(op["start"]), seqs.index(op["end"]) + 1)
+            assert event["sourceEventSeqs"] == seqs[span]
+            surface[span] = shown
+        elif event["type"] == "request/header":
+            header = data
+        elif event["type"] == "request/start":
+            messages = [message for _, message in surface][: data.get("upTo")]
+            yield header, messages + ([data["instruction"]] if "instruction" in data else [])
+
+
+def assert_requests_match_the_log(model, session):
+    rebuilt = rebuild_requests(session.events())
+    for request, (header, messages) in zip(model.requests, rebuilt, strict=True):
+        assert request.system == header["system"]
+        assert [tool["function"] for tool in request.body["tools"]] == header["tools"]
+        sent = [
+            (each.role, each.text, [(c.id, c.name, c.arguments) for c in each.calls], each.call_id)
+            for each in request.messages
+        ]
+        assert sent == [
+            (
+                each["role"],
+                each["content"],
+                [(c["id"], c["name"], c["arguments"]) for c in each.get("calls", [])],
+                each.get("callId"),
+            )
+            for each in messages
+        ]
+        called = [call.id for each in request.messages for call in each.calls]
+        assert called == [each.call_id for each in request.messages if each.call_id]
+
+
+def reasons(session):
+    return [event["data"]["reason"] for event in session.events("surface/replace")]
+
+
+def test_500_steps_fit_a_small_window_and_every_request_is_in_the_log(harness):
+    harness.write("AGENTS.md", "Sheep are counted twice.")
+    script(harness.model, 500, 16_000)
+    session = harness.session("--context-window", 16_000)
+
+    result = session.wait(session.start_prompt(TASK), timeout=150)
+
+    assert (result["stopReason"], result["steps"], session.text) == ("end_turn", 500, "Counted.")
+    assert 3 <= reasons(session).count("summary") <= 15
+    assert not any("error" in event["data"] for event in session.events("request/end"))
+    for request in harness.model.requests:
+        assert request.messages[0].text == TASK
+        assert b"Sheep are counted twice." in request.raw
+    assert "SUMMARY" in harness.model.last_request.messages[1].text
+    assert_requests_match_the_log(harness.model, session)
+
+
+def test_pruning_comes_first_and_may_be_enough(harness):
+    script(harness.model, 8, 64_000, output=30_000)
+    session = harness.session("--context-window", 64_000)
+
+    session.prompt(TASK)
+
+    assert set(reasons(session)) == {"prune"}
+    results = harness.model.last_request.tool_results
+    assert "characters omitted" in results[0]
+    assert "characters omitted" not in results[-1]
+    assert_requests_match_the_log(harness.model, session)
+
+
+@pytest.mark.parametrize("output", [1_000, 60_000])
+def test_a_window_smaller_than_believed_is_learnt_from_the_overflow(harness, output):
+    script(harness.model, 60, 8_000, output=output)
+    session = harness.session("--context-window", 1_000_000)
+
+    assert session.prompt(TASK)["finalMessage"] == "Counted."
+
+    assert 1 <= sum("error" in event["data"] for event in session.events("request/end")) <= 12
+    assert_requests_match_the_log(harness.model, session)
+
+
+@pytest.mark.parametrize("bad", [say("cut sh", finish="length"), say("long " * 20_000), bash("ls")])
+def test_a_bad_summary_is_never_shown_and_the_session_still_finishes(harness, bad):
+    script(harness.model, 80, 12_000, output=1_000, summary=bad)
+    session = harness.session("--context-window", 12_000)
+
+    assert session.prompt(TASK)["finalMessage"] == "Counted."
+
+    task, notice, *_ = harness.model.last_request.messages
+    assert (task.text, notice.text.startswith("Some messages were removed")) == (TASK, True)
+    assert session.text == "Counted."
+
+
+def test_earlier_tasks_and_the_current_one_survive_word_for_word(harness):
+    session = harness.session("--context-window", 12_000)
+    for task in (TASK, "Now the lambs.", "Go on."):
+        script(harness.model, 40, 12_000, output=1_000)
+        session.prompt(task)
+
+    texts = [each.text for each in harness.model.last_request.messages if each.role == "user"]
+    assert texts[:3] == [TASK, "Now the lambs.", "Go on."]
+    assert ["SUMMARY" in text for text in texts[3:]] == [True]
+    assert_requests_match_the_log(harness.model, session)
+
+
+def test_a_prompt_that_cannot_fit_fails_once_and_does_not_poison_the_session(harness):
+    script(harness.model, 1, 8_000)
+    session = harness.session("--context-window", 8_000)
+
+    assert session.failure("baa " * 20_000).data["kind"] == "context_overflow"
+    assert len(harness.model.requests) == 1
+    assert session.prompt(TASK)["finalMessage"] == "Counted."
