@@ -1,0 +1,38 @@
+"""Finding and reading the files that instruct the model."""
+
+import os
+import stat
+
+from harness_core.api import logger
+from sandbox import Sandbox
+from sandbox.paths import parents
+
+
+def folders_to_root(cwd: str) -> list[str]:
+    """From cwd up to the root of its repository; outside a repository, cwd alone."""
+    cwd = os.path.realpath(cwd)
+    folders = [cwd, *parents(cwd)]
+    for count, folder in enumerate(folders, 1):
+        if os.access(f"{folder}/.git", os.F_OK):
+            return folders[:count]
+    return [cwd]
+
+
+async def read_text(sandbox: Sandbox | None, path: str, limit: int) -> str:
+    """The text of at most `limit` bytes, or OSError. Only the operator's files need no sandbox."""
+    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
+    fd = await sandbox.open(path, flags) if sandbox else os.open(path, flags)
+    try:
+        if not stat.S_ISREG(os.fstat(fd).st_mode):
+            raise OSError("it is not a regular file")
+        data = os.read(fd, limit + 1)
+    finally:
+        os.close(fd)
+    if b"\0" in data:
+        raise OSError("it is not UTF-8 text; save it as UTF-8")
+    text = data[:limit].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    return text if len(data) <= limit else f"{text}\n[cut here; the rest is in {path}]"
+
+
+def warn_skipped(path: str, error: Exception) -> None:
+    logger().warning("a file was skipped", path=path, cause=str(error))

@@ -1,0 +1,98 @@
+"""Lists the skills of the workspace and the home folder, and offers `skill` to load one."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+from harness_core.api import (
+    HOME,
+    PROMPT,
+    SANDBOX,
+    SESSION_START,
+    TOOLS,
+    Call,
+    Key,
+    Plugin,
+    Scope,
+    Session,
+    Strict,
+    Tool,
+    ToolError,
+    clip,
+    suggest,
+)
+from harness_core.plugins.confinement import READABLE
+from harness_core.plugins.guidance import folders_to_root
+
+if TYPE_CHECKING:
+    from harness_core.plugins.skill_files import Skill
+    from sandbox import Sandbox
+
+FOLDERS = (".agents/skills", ".claude/skills")
+PREFACE = "When a task fits one of these skills, load it with the skill tool before you start:"
+
+_SKILLS: Key[dict[str, Skill]] = Key("skills")
+
+
+class Arguments(Strict, frozen=True):
+    """A skill that the system prompt lists."""
+
+    name: str
+
+
+async def _load(call: Call[Arguments]) -> str:
+    skills, name = call.session.scope.get(_SKILLS), clip(call.arguments.name, 100)
+    if name not in skills:
+        fix = suggest(name, skills) if skills else "go on without one"
+        raise ToolError("UNKNOWN_SKILL", f"there is no skill {name!r}", fix)
+    skill = skills[name]
+    try:
+        body = await skill.read_body()
+    except OSError as error:
+        problem = f"cannot read {skill.path} ({error.strerror or error})"
+        raise ToolError("SKILL_UNREADABLE", problem, "go on without it") from None
+    return f"Paths in this skill are relative to {os.path.dirname(skill.path)}\n\n{body}"
+
+
+SKILL = Tool("skill", "Load a listed skill's instructions.", Arguments, _load, overlaps=True)
+
+
+async def _offer_skills(session: Session) -> None:
+    wanted, caller = session.spec.tools, session.spec.caller
+    if wanted is not None and SKILL.name not in wanted:
+        return
+    skills = caller.session.scope.get(_SKILLS) if caller else await _discover(session)
+    session.scope.provide(_SKILLS, skills)
+    if skills or wanted:  # a parent that names the tool cannot know what the workspace holds
+        session.scope.add(TOOLS, SKILL)
+    if skills:
+        lines = (f"- {skill.name}: {skill.description}" for skill in skills.values())
+        session.scope.add(PROMPT, "\n".join([PREFACE, *lines]))
+
+
+async def _discover(session: Session) -> dict[str, Skill]:
+    sandbox = session.scope.get(SANDBOX)
+    places: list[tuple[str, Sandbox | None]] = [
+        (f"{folder}/{name}", sandbox) for folder in folders_to_root(session.cwd) for name in FOLDERS
+    ]
+    places.append((_operators_folder(session.scope), None))
+    if not (present := [place for place in places if os.access(place[0], os.F_OK)]):
+        return {}
+    from harness_core.plugins.skill_files import find_skills
+
+    return await find_skills(present)
+
+
+def _operators_folder(scope: Scope) -> str:
+    return os.path.join(scope.get(HOME), "skills")
+
+
+def apply(scope: Scope, config: object) -> None:
+    folder = _operators_folder(scope)
+    # The home is hidden, but a skill may come with scripts and references.
+    scope.add(READABLE, lambda cwd: [folder] if os.access(folder, os.F_OK) else [])
+    scope.add(SESSION_START, _offer_skills)
+
+
+PLUGIN = Plugin(apply, needs=(HOME, SANDBOX))
