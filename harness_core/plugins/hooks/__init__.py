@@ -1,0 +1,46 @@
+"""Runs the command hooks of a Claude Code or Codex file, confined, in a keeper of their own."""
+
+import os
+from typing import Annotated
+
+from msgspec import Meta
+
+from harness_core.api import APPROVAL, SANDBOX, SESSION_START, Key, Plugin, Scope, Session, Strict
+from harness_core.plugins.confinement import UNWRITABLE
+from harness_core.plugins.hooks.attachment import Attachment
+from harness_core.plugins.hooks.file import Dialect, HookFile, read_hooks
+from harness_core.plugins.hooks.protection import protected_paths
+from harness_core.plugins.hooks.runner import Runner
+
+_RUNNER: Key[Runner] = Key("hook-runner")
+
+
+class Config(Strict, frozen=True):
+    """A relative `file` is read from each session's cwd.
+
+    `dialect` is `codex` for a file in a `.codex` folder unless set, and otherwise `claude`.
+    """
+
+    file: Annotated[str, Meta(min_length=1)]
+    dialect: Dialect | None = None
+
+
+def apply(scope: Scope, config: Config) -> None:
+    path = os.path.expanduser(config.file)
+    fixed = read_hooks(path, "/", config.dialect) if os.path.isabs(path) else None
+
+    def file_for(cwd: str) -> HookFile:
+        return fixed or read_hooks(path, cwd, config.dialect)
+
+    async def attach(session: Session) -> None:
+        caller = session.spec.caller
+        parent = caller.session.scope.get(_RUNNER) if caller else None
+        runner = Runner(session, parent.file if parent else file_for(session.cwd), parent)
+        session.scope.provide(_RUNNER, runner)
+        Attachment(session, runner).attach()
+
+    scope.add(UNWRITABLE, lambda cwd: protected_paths(file_for(cwd), cwd))
+    scope.add(SESSION_START, attach)
+
+
+PLUGIN = Plugin(apply, Config, needs=(SANDBOX, APPROVAL))

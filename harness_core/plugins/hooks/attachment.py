@@ -1,0 +1,216 @@
+"""Which hooks run at which seam of a session, and what their answers do there."""
+
+from collections.abc import Collection, Iterable
+from typing import Any
+
+import msgspec
+
+from harness_core.api import (
+    APPROVAL,
+    MODEL,
+    POST_TOOL,
+    PRE_STEP,
+    PRE_TOOL,
+    REQUEST,
+    TURN,
+    TURN_STOPPING,
+    Answer,
+    Call,
+    Decision,
+    Message,
+    ModelCall,
+    Next,
+    Outcome,
+    Reply,
+    Result,
+    Session,
+    StopReason,
+    Turn,
+    clip,
+    events,
+)
+from harness_core.plugins import compaction
+from harness_core.plugins.hooks import payloads
+from harness_core.plugins.hooks.answers import Said
+from harness_core.plugins.hooks.file import Hook
+from harness_core.plugins.hooks.payloads import AGENT_TYPE, Json
+from harness_core.plugins.hooks.runner import Runner
+
+SOURCE = "hooks"
+MAX_STOP_BLOCKS = 8
+
+Stop = StopReason | None
+
+
+class Attachment:
+    def __init__(self, session: Session, runner: Runner) -> None:
+        self._session = session
+        self._runner = runner
+        self._dialect = runner.file.dialect
+        self._ask_parent = session.scope.get(APPROVAL)
+        self._is_subagent = session.spec.caller is not None
+        self._started = False
+        self._generation = 0
+        self._next_summary_seq = session.log.next_seq
+        self._halt: str | None = None  # this and the next are the running turn's
+        self._stop_blocks = 0
+
+    def attach(self) -> None:
+        scope = self._session.scope
+        scope.add(TURN, self._on_turn)
+        scope.add(PRE_STEP, self._before_step)
+        scope.add(REQUEST, self._before_request)
+        scope.add(PRE_TOOL, self._before_tool)
+        scope.provide(APPROVAL, self._before_asking)
+        scope.add(POST_TOOL, self._after_tool)
+        scope.add(TURN_STOPPING, self._on_stopping)
+
+    async def _fire(self, event: str, names: Collection[str], fields: Json) -> list[Said]:
+        hooks = self._runner.matching(event, names, fields)
+        return [await self._run(event, hook, fields) for hook in hooks]
+
+    async def _run(self, event: str, hook: Hook, fields: Json) -> Said:
+        said = await self._runner.run(event, hook, fields)
+        self._halt = self._halt or said.halt
+        if said.context and (note := f"{event} hook: {said.context}") not in self._runner.notes:
+            self._runner.notes.append(note)
+        return said
+
+    async def _on_turn(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        """Start hooks wait for the first prompt: before it there is no log, and no cancel."""
+        self._halt, self._stop_blocks = None, 0
+        if self._is_subagent:
+            await self._fire("SubagentStart", [AGENT_TYPE], {})
+        elif not self._started:
+            await self._session_start("resume" if self._session.log.state.surface else "startup")
+            self._started = not self._halt
+        refusal = self._halt
+        if not (refusal or self._is_subagent):
+            earlier = self._runner.notes[:]
+            said = await self._fire("UserPromptSubmit", (), {"prompt": turn.prompt})
+            if refusal := self._halt or _joined(each.block for each in said):
+                self._runner.notes = earlier
+        if refusal:
+            _report(turn, refusal)
+            return "refusal"
+        return await proceed(turn)
+
+    async def _session_start(self, source: str) -> None:
+        model = self._session.scope.get(MODEL).name
+        await self._fire("SessionStart", [source], {"source": source, "model": model})
+
+    async def _before_step(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
+        if self._halt:  # not `refusal`, which would make the model forget what its tools did
+            _report(turn, self._halt)
+            return "max_turn_requests"
+        return await proceed(turn)
+
+    async def _before_request(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
+        if call.start.purpose == "step":
+            if self._was_summarised() and not self._is_subagent:
+                await self._session_start("compact")
+            for note in self._runner.notes:
+                self._session.log.append(events.UserMessage(Message("user", note, SOURCE)))
+            self._runner.notes.clear()
+        return await proceed(call)
+
+    def _was_summarised(self) -> bool:
+        log = self._session.log
+        if log.state.generation == self._generation:
+            return False
+        since, self._next_summary_seq = self._next_summary_seq, log.next_seq
+        self._generation = log.state.generation
+        fresh = (node.message for node in log.state.surface if node.seq >= since)
+        return any(message.source == compaction.SOURCE for message in fresh)
+
+    async def _before_tool(self, call: Call[Any], proceed: Next[Call[Any], Decision]) -> Decision:
+        if self._halt:
+            return Decision("deny", self._halt)
+        inner = await proceed(call)
+        if inner.verdict == "deny":
+            return inner
+        said, arguments = await self._judge(call, inner.arguments)
+        if refusal := self._halt or _joined(each.block for each in said):
+            return Decision("deny", refusal)
+        if doubt := _joined(each.ask for each in said):
+            return Decision("ask", _joined([doubt, inner.reason]), arguments)
+        return Decision(inner.verdict, inner.reason, arguments)
+
+    async def _judge(self, call: Call[Any], changed: Json | None) -> tuple[list[Said], Json | None]:
+        """All hooks see the call as made. The last rewrite counts, and the others see that too."""
+        event, names = "PreToolUse", payloads.tool_names(self._dialect, call)
+        fields = payloads.tool_fields(self._dialect, call, changed or call.raw)
+        hooks = self._runner.matching(event, names, fields)
+        answers = {hook: await self._run(event, hook, fields) for hook in hooks}
+        said = list(answers.values())
+        rewrites = [
+            (hook, each.updated_input)
+            for hook, each in answers.items()
+            if each.updated_input is not None and each.updated_input != fields["tool_input"]
+        ]
+        if not rewrites or self._halt or any(each.block for each in said):
+            return said, changed
+        rewriter, updated = rewrites[-1]
+        changed = payloads.rewritten_arguments(self._dialect, call, updated)
+        fields = payloads.tool_fields(self._dialect, call, changed)
+        others = [hook for hook in self._runner.matching(event, names, fields) if hook != rewriter]
+        return said + [await self._run(event, hook, fields) for hook in others], changed
+
+    async def _before_asking(self, call: Call[Any], purpose: str) -> Answer:
+        """A hook can refuse in the parent's place, but never agree in it."""
+        names = payloads.tool_names(self._dialect, call)
+        fields = payloads.tool_fields(self._dialect, call, call.raw)
+        said = await self._fire("PermissionRequest", names, fields)
+        if refusal := self._halt or _joined(each.block for each in said):
+            return Answer(False, refusal)
+        return await self._ask_parent(call, purpose)
+
+    async def _after_tool(self, outcome: Outcome, proceed: Next[Outcome, Result]) -> Result:
+        result = await proceed(outcome)
+        event, fields = payloads.outcome_fields(self._dialect, Outcome(outcome.call, result))
+        said = await self._fire(event, payloads.tool_names(self._dialect, outcome.call), fields)
+        text = result.text
+        for each in said:
+            if each.updated_output is not None:
+                text = payloads.response_text(each.updated_output)
+        feedback = _joined(each.block for each in said)
+        if feedback and self._dialect == "codex":
+            text = f"{event} hook, in place of the result: {feedback}"
+        elif feedback:
+            self._runner.notes.append(f"{event} hook: {feedback}")
+        return msgspec.structs.replace(result, text=text)
+
+    async def _on_stopping(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
+        log = self._session.log
+        await log.flush()  # a message is `final_message` once it is stored
+        fields: Json = {
+            "stop_hook_active": self._stop_blocks > 0,
+            "last_assistant_message": turn.final_message.content if turn.final_message else "",
+        }
+        event, names = "Stop", []
+        if self._is_subagent:
+            event, names = "SubagentStop", [AGENT_TYPE]
+            fields["agent_transcript_path"] = log.location
+        said = await self._fire(event, names, fields)
+        reason = _joined(each.block for each in said)
+        if self._halt or not (reason or any(each.context for each in said)):
+            self._halt = None  # the model is stopping already
+            return await proceed(turn)
+        if self._stop_blocks == MAX_STOP_BLOCKS:
+            self._runner.notes.clear()
+            _report(turn, f"a {event} hook still objects after {MAX_STOP_BLOCKS} tries: {reason}")
+            return await proceed(turn)
+        self._stop_blocks += 1
+        if reason:
+            turn.tell(SOURCE, f"{event} hook: {reason}")
+        return None
+
+
+def _report(turn: Turn, reason: str) -> None:
+    """Tell the parent that a hook ended the turn, and why."""
+    turn.limit = SOURCE
+    turn.deny(events.Denial("hook", clip(reason, 2_000)))
+
+
+def _joined(reasons: Iterable[str | None]) -> str:
+    return "\n".join(dict.fromkeys(filter(None, reasons)))

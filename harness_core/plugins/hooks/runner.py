@@ -1,0 +1,159 @@
+"""Runs one session's hooks in their own keeper, and logs each run."""
+
+from __future__ import annotations
+
+import asyncio
+import json
+import time
+from collections.abc import Collection
+
+import msgspec
+
+from harness_core.api import SANDBOX, Session, clip, events, logger, well_formed
+from harness_core.plugins.hooks.answers import MAX_TEXT_CHARACTERS, Said, interpret, no_answer
+from harness_core.plugins.hooks.file import Hook, HookFile
+from harness_core.plugins.hooks.matching import rule_applies
+from harness_core.plugins.hooks.payloads import Json, common_fields
+from harness_core.plugins.hooks.protection import Seal
+from sandbox import Completed
+
+MAX_OUTPUT_BYTES = 8 << 20
+_GATES = ("PreToolUse", "PermissionRequest")
+
+
+class HookLoaded(events.Payload, frozen=True):
+    """The hooks file in force, and the parts of it that have no effect here."""
+
+    TYPE = "hook/loaded"
+    file: str
+    dialect: str
+    skipped: tuple[str, ...] = ()
+
+
+class HookInvoked(events.Payload, frozen=True):
+    """A hook is about to run."""
+
+    TYPE = "hook/invoked"
+    event: str
+    command: str
+    call_id: str | None = None
+
+
+class HookResult(events.Payload, frozen=True):
+    """How the run that the event `invoked_seq` announced has ended."""
+
+    TYPE = "hook/result"
+    invoked_seq: int
+    event: str
+    outcome: str  # halt, block, ask, failed, cancelled or pass
+    milliseconds: int
+    reason: str | None = None
+    exit_code: int | None = None
+    stdout: str = ""
+    stderr: str = ""
+
+
+class Runner:
+    def __init__(self, session: Session, file: HookFile, parent: Runner | None) -> None:
+        self.file = file
+        self.notes: list[str] = []  # context that the model has yet to be told
+        self._session = session
+        self._seal: Seal = parent._seal if parent else Seal(session)
+        self._background: set[asyncio.Task[None]] = set()
+        sandbox = session.scope.get(SANDBOX)
+        readable = (*sandbox.policy.readable, file.folder)
+        self._sandbox = sandbox.derive(msgspec.structs.replace(sandbox.policy, readable=readable))
+        session.scope.effects.push_async_callback(self._stop_background)
+        session.log.append(HookLoaded(well_formed(file.path), file.dialect, file.skipped))
+        if file.skipped and not parent:
+            logger().warning("these have no effect here", file=file.path, skipped=file.skipped)
+
+    def matching(self, event: str, names: Collection[str], fields: Json) -> list[Hook]:
+        """In the file's order, and each only once."""
+        tool_input = fields.get("tool_input")
+        found = (
+            hook
+            for matcher, hook in self.file.hooks.get(event, ())
+            if matcher.matches(names)
+            and (not hook.rule or tool_input is None or rule_applies(hook.rule, names, tool_input))
+        )
+        return list(dict.fromkeys(found))
+
+    async def run(self, event: str, hook: Hook, fields: Json) -> Said:
+        self._seal.check()
+        if hook.is_async or hook.async_rewake:
+            task = asyncio.create_task(self._run_aside(event, hook, fields))
+            self._background.add(task)
+            task.add_done_callback(self._background.discard)
+            return Said()
+        said = await self._run_logged(event, hook, fields)
+        self._seal.check()  # a background job may have swapped the script since the first check
+        return said
+
+    async def _run_aside(self, event: str, hook: Hook, fields: Json) -> None:
+        said = await self._run_logged(event, hook, fields)
+        self.notes += filter(None, [said.context, said.block if hook.async_rewake else None])
+
+    async def _stop_background(self) -> None:
+        for task in self._background:
+            task.cancel()
+        await asyncio.gather(*self._background, return_exceptions=True)
+
+    async def _run_logged(self, event: str, hook: Hook, fields: Json) -> Said:
+        log = self._session.log
+        seq, started = log.next_seq, time.monotonic()
+        command = " ".join([hook.command, *(hook.args or ())])
+        log.append(HookInvoked(event, command, fields.get("tool_use_id")))
+        done, said = Completed(b"", b"", None, None), None
+        try:
+            await log.flush()
+            try:
+                done = await self._execute(hook, {"hook_event_name": event} | fields)
+                said = interpret(event, done)
+            except OSError as error:
+                said = no_answer(f"it could not start: {error.strerror}")
+            return (said := _failing_closed(event, hook, said))
+        finally:
+            outcome, reason = _outcome(said)
+            milliseconds = round(1000 * (time.monotonic() - started))
+            output = _excerpt(done.stdout), _excerpt(done.stderr)
+            log.append(
+                HookResult(seq, event, outcome, milliseconds, reason, done.exit_code, *output)
+            )
+
+    async def _execute(self, hook: Hook, fields: Json) -> Completed:
+        file, cwd = self.file, self._session.cwd
+        argv = ["bash", "-c", "--", hook.command]
+        if hook.args is not None:
+            argv = [file.expand(word, cwd) for word in (hook.command, *hook.args)]
+        payload = common_fields(file.dialect, self._session) | fields
+        # Compact and unescaped, as both agents send it: many hooks grep it.
+        line = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
+        return await self._sandbox.run(
+            argv,
+            stdin=well_formed(line + "\n" * (file.dialect == "claude")).encode(),
+            env=file.variables(cwd) | {"PYTHONDONTWRITEBYTECODE": "1"},
+            timeout=hook.timeout,
+            keep=MAX_OUTPUT_BYTES,
+        )
+
+
+def _failing_closed(event: str, hook: Hook, said: Said) -> Said:
+    if said.failure is None:
+        return said
+    logger().warning("a hook failed", hook_event=event, command=hook.command, cause=said.failure)
+    asked = hook.on_failure == "block" and event in (*_GATES, "UserPromptSubmit")
+    if asked or (said.undecided and event in _GATES):
+        return Said(block=f"the {event} hook `{clip(hook.command, 200)}` failed: {said.failure}")
+    return said
+
+
+def _outcome(said: Said | None) -> tuple[str, str | None]:
+    if said is None:
+        return "cancelled", None
+    reasons = {"halt": said.halt, "block": said.block, "ask": said.ask, "failed": said.failure}
+    return next(((name, reason) for name, reason in reasons.items() if reason), ("pass", None))
+
+
+def _excerpt(output: bytes) -> str:
+    return clip(output.decode(errors="replace"), MAX_TEXT_CHARACTERS)

@@ -1,0 +1,91 @@
+import pytest
+
+from conformance.model import bash, say
+from harness_core.plugins.hooks.file import read_hooks
+from harness_core.plugins.hooks.protection import protected_paths
+
+GUARD = "if grep -q forbidden; then exit 2; fi\n"
+
+
+def test_hooks_read_their_folder_and_no_more_and_the_model_not_even_that(harness, hooks):
+    (harness.user_home / "secret").write_text("hunter2")
+    peek = f"cat {hooks.folder}/list {harness.user_home}/secret; touch {hooks.folder}/new; env"
+    path = hooks.write(PreToolUse=f"({peek}) > seen")
+    (hooks.folder / "list").write_text("deny-list")
+    harness.model.will(bash(peek), say("Done."))
+
+    harness.session("--hooks", path, env={"ACP_HARNESS_API_KEY": "hunter2"}).prompt()
+
+    assert "deny-list" in harness.read("seen") and "hunter2" not in harness.read("seen")
+    assert "deny-list" not in harness.model.last_request.tool_results[0]
+    assert not (hooks.folder / "new").exists()
+
+
+def test_hooks_are_as_read_only_as_their_session(harness, hooks):
+    harness.model.will(say("Done."))
+    session = harness.session("--hooks", hooks.write(Stop="touch ran"), sandbox="read-only")
+
+    session.prompt()
+
+    assert session.events("hook/result")[0]["data"]["outcome"] == "failed"
+    assert not (harness.workspace / "ran").exists()
+
+
+@pytest.mark.parametrize(
+    ("file", "script"),
+    [
+        (".claude/settings.json", ".claude/hooks/guard.sh"),
+        (".claude/settings.json", "scripts/guard.sh"),
+        ("hooks.json", "guard.sh"),
+    ],
+)
+def test_the_model_cannot_rewrite_the_file_or_its_scripts(harness, hooks, file, script):
+    path = hooks.write(harness.workspace / file, PreToolUse=f'sh "$CLAUDE_PROJECT_DIR"/{script}')
+    harness.write(script, GUARD)
+    before = path.read_text()
+    session = harness.session("--hooks", file)
+    if "unwritable-paths" in session.meta["sandbox"]["gaps"]:
+        pytest.skip("this kernel allows no mounts")
+    rewrite = f"for f in {file} {script}; do echo > $f; rm $f; mv ${{f%%/*}} moved; done; touch ok"
+    harness.model.will(bash(rewrite), bash("touch forbidden"), say("Done."))
+
+    session.prompt()
+
+    assert (path.read_text(), harness.read(script)) == (before, GUARD)
+    assert (harness.workspace / "ok").exists() and not (harness.workspace / "forbidden").exists()
+
+
+def test_where_nothing_can_be_frozen_a_changed_guard_ends_the_session(harness, hooks):
+    hooks.write(harness.workspace / ".claude/settings.json", PreToolUse="sh .claude/guard.sh")
+    harness.write(".claude/guard.sh", f"echo ran >> .claude/audit.log\n{GUARD}")
+    harness.model.will(bash("echo > .claude/guard.sh"))
+    harness.model.respond = lambda request: bash("touch forbidden")
+    session = harness.session("--hooks", ".claude/settings.json", "--sandbox", "danger-full-access")
+
+    errors = [session.failure(), session.failure()]
+
+    assert all("guard.sh changed" in error.message for error in errors)
+    assert not (harness.workspace / "forbidden").exists()
+
+
+@pytest.mark.parametrize(
+    ("command", "scripts"),
+    [
+        ("./a.py b.py", ["a.py"]),
+        ("uv run --quiet a.py >> b.py", ["a.py"]),
+        ("cat | X=1 python3 -u a.py&&node b.py", ["a.py", "b.py"]),
+        ("if true; then\n. ./a.py\nfi", ["a.py"]),
+        ('/usr/bin/python3 "$(git rev-parse --show-toplevel)/a.py"', ["a.py"]),
+        ("ruff check a.py", []),
+        ("python -m pytest a.py", []),
+    ],
+)
+def test_scripts_are_frozen_and_the_files_that_they_check_are_not(harness, hooks, command, scripts):
+    cwd = str(harness.workspace)
+    harness.write("a.py", "")
+    harness.write("b.py", "")
+    file = read_hooks(str(hooks.write(Stop=command)), cwd, None)
+
+    paths = protected_paths(file, cwd)
+
+    assert [path for path in paths if path.startswith(cwd)] == [f"{cwd}/{s}" for s in scripts]
