@@ -50,7 +50,7 @@ class AgentProcess:
     are JSON objects, parsed. `on_permission` maps a permission request's params to the result
     to send, and runs in the reader's thread; while it is None, requests stay unanswered.
     `env` replaces the environment. With `read_stderr=False` that pipe is left to fill up.
-    Each wait raises TimeoutError when its time is up, or AgentGone once stdout has ended.
+    Each wait raises TimeoutError when its time is up, or AgentGone once stdout has `ended`.
     """
 
     def __init__(
@@ -67,7 +67,7 @@ class AgentProcess:
         self._responses: dict[str, Frame] = {}
         self._stderr = bytearray()
         self._ids = itertools.count(1)
-        self._ended = False
+        self.ended = False
         self._arrival = threading.Condition()
         self._writing = threading.Lock()
         self._reading = threading.Event()
@@ -182,7 +182,7 @@ class AgentProcess:
         def settled() -> bool:
             nonlocal found
             found = find()
-            return found is not None or self._ended
+            return found is not None or self.ended
 
         with self._arrival:
             if not self._arrival.wait_for(settled, timeout):
@@ -210,7 +210,7 @@ class AgentProcess:
             pipe.close()
             with self._arrival:
                 self.lines += [bytes(partial)] if partial else []
-                self._ended = True
+                self.ended = True
                 self._arrival.notify_all()
 
     def _receive(self, lines: list[bytes]) -> None:

@@ -1,0 +1,62 @@
+"""The whole check of one agent: explore, shrink, report."""
+
+import sys
+from pathlib import Path
+
+from conformance.suite import report
+from conformance.suite.explore import Findings, explore, replay, shrink
+from conformance.suite.parent import Step
+from conformance.suite.properties import Property
+from conformance.suite.subjects import Subject
+
+# Each prompt to an agent that uses some other model may cost money.
+STEPS_WITHOUT_OUR_MODEL = 100
+_ONE_TURN = [
+    Step("start", {"options": [], "ending": "eof"}),
+    Step("prompt", {"slot": 0, "script": [], "text": ""}),
+    Step("settle", {"slot": 0}),
+]
+
+
+def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> Findings:
+    findings = Findings()
+    findings.add(first := replay(subject, _ONE_TURN))
+    if not first.judge.responses:  # it does not speak ACP at all
+        return findings
+    if not findings.checks[Property.HISTORY]:
+        steps = min(steps, STEPS_WITHOUT_OUR_MODEL)
+        _say(
+            f"The agent did not call the scripted model, so this run stops after {steps} steps. "
+            "Point it there with {url} in its arguments, or with OPENAI_BASE_URL."
+        )
+        for refusal in first.judge.errors:
+            _say(f"The agent said: {refusal!a}")
+
+    def enough() -> bool:
+        if sys.stderr.isatty():
+            print(f"{findings.steps:,} of {steps:,} steps", end="\r", file=sys.stderr)
+        return findings.steps >= steps
+
+    explore(subject, findings, seed, enough)
+    for held, breach in findings.breaches.items():
+        _say(f"Shrinking {len(breach.steps)} steps: {breach.problem}")
+        findings.breaches[held] = shrink(subject, held, breach, shrink_seconds)
+    return findings
+
+
+def examine_again(subject: Subject, steps: list[Step]) -> Findings:
+    findings = Findings()
+    findings.add(replay(subject, steps))
+    return findings
+
+
+def conclude(findings: Findings, junit: Path | None = None) -> int:
+    """Report, and return the exit status."""
+    print(*report.text(findings), sep="\n")
+    if junit:
+        junit.write_bytes(report.junit(findings))
+    return 1 if findings.breaches else 0
+
+
+def _say(message: str) -> None:
+    print(message, file=sys.stderr)

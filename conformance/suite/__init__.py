@@ -1,0 +1,1 @@
+"""The stateful suite: a parent that misbehaves, a model that misbehaves, and a judge."""

@@ -1,0 +1,99 @@
+"""Holds acp-harness's stored logs against the model's requests and the wire.
+
+The logs are read as the format's documentation says, with none of the server's code.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from os.path import commonprefix
+from pathlib import Path
+from typing import Any
+
+import zstandard
+
+from conformance.driver import Frame
+from conformance.model import Call, Message, Request
+from conformance.suite.properties import Property, Tally
+from conformance.suite.script import Session
+
+
+def judge_logs(
+    tally: Tally, home: Path, requests: list[Request], sessions: Mapping[str, Session], killed: bool
+) -> None:
+    logged: Counter[str] = Counter()
+    committed: dict[str, str] = {}
+    for path in home.glob("sessions/*/*/session.jsonl.zstd"):
+        events = _read(path)
+        logged.update(_requests(events))
+        replies = (e["data"]["message"] for e in events if e["type"] == "assistant/message")
+        committed[path.parent.name] = "".join(reply["content"] for reply in replies)
+    for request in requests:
+        seen = _digest(request.system, request.tool_names, request.messages)
+        evidence = () if logged[seen] > 0 else _divergence(seen, logged)
+        tally.expect(Property.HISTORY, not evidence, "the log holds no such request", *evidence)
+        logged[seen] -= 1
+    for session in sessions.values():
+        wire, stored = "".join(t.wire_text for t in session.turns), committed.get(session.id, "")
+        agrees = stored.startswith(wire) if killed else stored == wire
+        tally.expect(Property.TEXT, agrees, "the wire differs from the log", wire, stored)
+
+
+def _divergence(seen: str, logged: Iterable[str]) -> tuple[str, str]:
+    """The request and the logged one most like it, from where they part."""
+    nearest = max(logged, key=lambda each: len(commonprefix([seen, each])), default="")
+    start = max(0, len(commonprefix([seen, nearest])) - 80)
+    return seen[start : start + 250], nearest[start : start + 250]
+
+
+def _read(path: Path) -> list[Frame]:
+    with path.open("rb") as file:
+        data = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True).read()
+    # The first line is the header. The last is empty, or torn by a kill.
+    return [json.loads(line) for line in data.split(b"\n")[1:-1]]
+
+
+def _requests(events: list[Frame]) -> Iterator[str]:
+    surface: list[Frame] = []
+    header: Frame = {}
+    for event in events:
+        data, operation = event["data"], event.get("surfaceOp")
+        if operation == "append":
+            surface.append(event)
+        elif operation:
+            order = [shown["seq"] for shown in surface]
+            hidden = slice(order.index(operation["start"]), order.index(operation["end"]) + 1)
+            surface[hidden] = [event] if data.get("message") else []
+        elif event["type"] == "request/header":
+            header = data
+        elif event["type"] == "request/start":
+            sent = [shown["data"]["message"] for shown in surface[: data.get("upTo")]]
+            sent += [data["instruction"]] if "instruction" in data else []
+            tools = [tool["name"] for tool in header.get("tools", ())]
+            yield _digest(header["system"], tools, map(_message, sent))
+
+
+def _message(stored: Frame) -> Message:
+    calls = tuple(Call(c["name"], c["arguments"], c["id"]) for c in stored.get("calls", ()))
+    return Message(stored["role"], stored["content"], calls, stored.get("callId"))
+
+
+def _digest(system: str, tools: list[str], messages: Iterable[Message]) -> str:
+    """What the model saw, less what formats differ in: some join neighbours of one role."""
+    parts: list[Any] = [system, tools]
+    role = None
+    for message in messages:
+        if message.role == role != "tool":
+            parts[-1] += f"\n{message.text}"
+        else:
+            parts += [message.role, message.call_id, message.text]
+        parts += [(call.id, call.name, _arguments(call)) for call in message.calls]
+        role = message.role
+    return json.dumps(parts)
+
+
+def _arguments(call: Call) -> Any:
+    try:
+        return json.loads(call.arguments)
+    except ValueError:  # providers refuse a history with broken arguments
+        return {}
