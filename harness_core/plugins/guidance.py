@@ -1,6 +1,7 @@
 """Finding and reading the files that instruct the model."""
 
 import os
+import re
 import stat
 
 from harness_core.api import logger
@@ -30,7 +31,7 @@ async def read_text(sandbox: Sandbox | None, path: str, limit: int) -> str:
         os.close(fd)
     if b"\0" in data:
         raise OSError("it is not UTF-8 text; save it as UTF-8")
-    text = data[:limit].decode("utf-8-sig", "replace").replace("\r\n", "\n")
+    text = re.sub(r"\r\n?", "\n", data[:limit].decode("utf-8-sig", "replace"))
     return text if len(data) <= limit else f"{text}\n[cut here; the rest is in {path}]"
 
 

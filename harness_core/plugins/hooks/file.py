@@ -110,7 +110,7 @@ def _load(path: str) -> object:
         raise ValueError(f"it must be a regular file of at most {MAX_FILE_BYTES} bytes")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
         data = file.read(MAX_FILE_BYTES)
-    if path.endswith(".toml"):
+    if path.lower().endswith(".toml"):
         return tomllib.loads(data.decode("utf-8-sig"))
     return json.loads(data, object_pairs_hook=_without_repeats)
 
