@@ -22,6 +22,8 @@ from harness_core.providers.wire import (
 
 # What Gemini takes in place of a signature on a call that it did not make.
 _UNSIGNED = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_NEWER_CAP = "'max_completion_tokens' instead"
+_NO_STREAM_OPTIONS = "stream_options"
 _FRAGMENT_FIELDS = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
 
@@ -165,8 +167,7 @@ class ChatReader(Reader[Chunk]):
 
 class Chat(Format):
     READER = ChatReader
-    _cap_field = "max_tokens"
-    _asks_for_usage = True
+    AVOIDABLE = (_NEWER_CAP, _NO_STREAM_OPTIONS)
 
     @staticmethod
     def route(base_path: str) -> str:
@@ -195,17 +196,9 @@ class Chat(Format):
         return [item | self._assistant_fields(message) if message.role == "assistant" else item]
 
     def closing(self, request: Request) -> Json:
-        options = {"include_usage": True} if self._asks_for_usage else None
-        return {self._cap_field: request.max_output_tokens, "stream_options": options}
-
-    def adapt(self, complaint: str) -> bool:
-        if self._cap_field == "max_tokens" and "'max_completion_tokens' instead" in complaint:
-            self._cap_field = "max_completion_tokens"
-        elif self._asks_for_usage and "stream_options" in complaint:
-            self._asks_for_usage = False
-        else:
-            return False
-        return True
+        cap = "max_completion_tokens" if _NEWER_CAP in self.complaints else "max_tokens"
+        options = None if _NO_STREAM_OPTIONS in self.complaints else {"include_usage": True}
+        return {cap: request.max_output_tokens, "stream_options": options}
 
     def _assistant_fields(self, message: Message) -> Json:
         data = self.own_data(message) or {}

@@ -55,7 +55,7 @@ class HttpModel:
     async def _exchange(self, request: Request, reader: Reader[Any]) -> None:
         try:
             async with asyncio.timeout(self._endpoint.deadlines.reply) as deadline:
-                response = await self._endpoint.post(self._wire.body(request), self._wire.headers)
+                response = await self._endpoint.post(self._wire.body(request), self._wire.headers())
                 async with aclosing(response):
                     if response.status_code != 200:
                         raise await self._rejection(response)
@@ -73,7 +73,7 @@ class HttpModel:
                     break
         text = body[:MAX_ERROR_BYTES].decode(errors="replace")
         error = failures.rejection(self._endpoint, response.status_code, response.headers, text)
-        if response.status_code in (400, 422) and self._wire.adapt(text):
+        if error.kind == "provider" and not error.retryable and self._wire.adapt(text):
             error.retryable, error.retry_after = True, 0
         return error
 

@@ -71,13 +71,9 @@ def apply(scope: Scope, config: Config) -> None:
         if not (name := name.strip()):
             problem = f"no model is configured, and {provider} has no default; pass --model"
             raise HarnessError("config", problem)
-        model = HttpModel(
-            endpoint,
-            wire(provider, name, session.id),
-            config.context_window or _window_of(provider, name),
-            effort,
-            config.max_output_tokens,
-        )
+        window = config.context_window or _window_of(provider, name)
+        cap = config.max_output_tokens or wire.default_output_tokens(window)
+        model = HttpModel(endpoint, wire(provider, name, session.id), window, effort, cap)
         session.scope.provide(MODEL, model)
 
     for vendor in VENDORS.values():

@@ -63,6 +63,9 @@ class Reader(ABC, Generic[E]):
     def opaque(self) -> object:
         """What must go back to this model beside the text and the calls, if anything."""
 
+    def text(self) -> str:
+        return self.draft.joined("text")
+
     def read(self, payloads: Iterable[bytes]) -> None:
         for payload in payloads:
             if self.closed:
@@ -108,7 +111,7 @@ class Reader(ABC, Generic[E]):
             raise BadStream("the stream ended before the reply did")
         if (finish := self.FINISHES.get(self.ending.lower())) is None:
             raise BadStream(f"the reply stopped for the reason {self.ending!r}")
-        text = self.draft.joined("text")
+        text = self.text()
         if finish == "stop" and not (self.calls or text.strip()):
             raise BadStream("the reply is empty")
         try:
@@ -124,10 +127,11 @@ class Format(ABC):
     """One session's requests. Each message is encoded once, and each body extends the last."""
 
     READER: ClassVar[type[Reader[Any]]]
+    AVOIDABLE: ClassVar[tuple[str, ...]]  # words of the rejections that a change of ours can meet
 
     def __init__(self, provider: str, model: str, session_id: str) -> None:
         self.provider, self.model, self.session_id = provider, model, session_id
-        self.headers: dict[str, str] = {}
+        self.complaints: set[str] = set()  # those of AVOIDABLE that this model has made
         self._generation: int | None = None
         self._prefix = bytearray()  # the body up to the end of its last message
         self._count = 0
@@ -140,6 +144,10 @@ class Format(ABC):
     @staticmethod
     def authorization(key: str) -> dict[str, str]:
         return {"authorization": f"Bearer {key}"}
+
+    @staticmethod
+    def default_output_tokens(context_window: int) -> int | None:
+        return None
 
     @abstractmethod
     def opening(self, header: RequestHeader) -> Json:
@@ -156,9 +164,14 @@ class Format(ABC):
         """What stands between the items of messages with these roles. None is an end."""
         return b"," if before and after else b""
 
-    def adapt(self, complaint: str) -> bool:
+    def headers(self) -> dict[str, str]:
+        return {}
+
+    def adapt(self, rejection: str) -> bool:
         """Change later requests to meet a rejection, if that can be done."""
-        return False
+        new = {words for words in self.AVOIDABLE if words in rejection} - self.complaints
+        self.complaints |= new
+        return bool(new)
 
     def body(self, request: Request) -> bytes:
         if request.generation != self._generation or len(request.nodes) < self._count:

@@ -1,0 +1,210 @@
+"""OpenAI Responses, with nothing stored at the provider."""
+
+from typing import Any, ClassVar
+
+import msgspec
+
+from harness_core.api import Draft, Message, Request, ToolCall, Usage, well_formed
+from harness_core.log.events import RequestHeader
+from harness_core.providers.wire import (
+    BadStream,
+    Finish,
+    Format,
+    Json,
+    Reader,
+    StreamedError,
+    portable_id,
+    replayable,
+    result_text,
+    tokens,
+)
+
+MIN_OUTPUT_TOKENS = 16
+
+# Said for models that do not reason; the first also to accounts that are not verified.
+_NO_SUMMARY = "reasoning.summary"
+_NO_ENCRYPTION = "Encrypted content is not supported"
+_TEXT_DELTAS = ("response.output_text.delta", "response.refusal.delta")
+_REASONING_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
+_ENDINGS = ("response.completed", "response.incomplete", "response.failed")
+_CALL_FIELDS = ("call_id", "name", "arguments")
+
+
+class Incomplete(msgspec.Struct):
+    reason: str | None = None
+
+
+class Response(msgspec.Struct):
+    usage: Any = None
+    error: Any = None
+    incomplete_details: Incomplete | None = None
+
+
+class Event(msgspec.Struct):
+    type: str = ""
+    delta: Any = None
+    item: Json | None = None
+    response: Response | None = None
+    code: Any = None
+    message: Any = None
+    error: Any = None
+
+
+class ResponsesReader(Reader[Event]):
+    decoder = msgspec.json.Decoder(Event)
+    FINISHES: ClassVar[dict[str, Finish]] = {
+        "completed": "stop",
+        "max_output_tokens": "length",
+        "content_filter": "refusal",
+    }
+
+    def __init__(self, draft: Draft) -> None:
+        super().__init__(draft)
+        self._items: list[Json] = []  # those that are done, whose word counts over their deltas'
+        self._texts: list[str] = []
+        self._unfinished_text: list[str] = []
+        self._calls_begun = 0
+        self._refused = False
+
+    def on_event(self, event: Event) -> None:
+        kind = event.type
+        if isinstance(event.delta, str):
+            self._on_delta(kind, event.delta)
+        elif kind == "response.output_item.added" and event.item:
+            self._calls_begun += event.item.get("type") == "function_call"
+        elif kind == "response.output_item.done" and event.item:
+            self._on_item(event.item)
+        elif kind in _ENDINGS:
+            self._end(kind, event.response or Response())
+        elif kind == "error" or event.error:
+            raise StreamedError(event.error or {"code": event.code, "message": event.message})
+
+    def text(self) -> str:
+        parts = [*self._texts, "".join(self._unfinished_text)]
+        return well_formed("\n\n".join(filter(None, parts)))
+
+    def opaque(self) -> list[Json]:
+        """The items in their order. Calls are filled in from the message."""
+        items = [item for item in self._items if not _is_bare_reasoning(item)]
+        if len(items) < len(self._items):  # an id would send the provider looking for it
+            items = [_without(item, "id") for item in items if item["type"] != "reasoning"]
+        while items and items[-1]["type"] == "reasoning":  # refused without its following item
+            items.pop()
+        return [] if self._unfinished_text else items
+
+    def _on_delta(self, kind: str, delta: str) -> None:
+        if kind in _TEXT_DELTAS:
+            self._refused |= kind == "response.refusal.delta"
+            self.add("text", delta)
+            self._unfinished_text.append(delta)
+        elif kind in _REASONING_DELTAS:
+            self.add("reasoning", delta)
+        elif kind == "response.function_call_arguments.delta":
+            self.add("arguments", delta)
+
+    def _on_item(self, item: Json) -> None:
+        self.count(len(str(item)))
+        match item:
+            case {"type": "function_call"} if item.get("status") != "incomplete":
+                call_id, name, arguments = (str(item.get(field) or "") for field in _CALL_FIELDS)
+                self.open_call(call_id, name).arguments.append(arguments)
+                self._items.append(_without(item, *_CALL_FIELDS))
+            case {"type": "message", "content": list(parts)}:
+                self._texts.append("".join(map(self._text_of, parts)))
+                self._unfinished_text.clear()
+                self._items.append(item)
+            case {"type": "reasoning"}:
+                self._items.append(item)
+
+    def _text_of(self, part: object) -> str:
+        match part:
+            case {"type": "refusal", "refusal": str(text)}:
+                self._refused = True
+                return text
+            case {"text": str(text)}:
+                return text
+        return ""
+
+    def _end(self, kind: str, response: Response) -> None:
+        self._on_usage(response.usage)
+        if kind == "response.failed":
+            raise StreamedError(response.error or "the response failed")
+        if kind == "response.incomplete":
+            ending = (response.incomplete_details or Incomplete()).reason or "incomplete"
+        elif len(self.calls) < self._calls_begun:
+            raise BadStream("a tool call was begun and never finished")
+        else:
+            ending = "content_filter" if self._refused else "completed"
+        self.ending, self.closed = ending, True
+
+    def _on_usage(self, usage: object) -> None:
+        counts = Usage(
+            tokens(usage, "input_tokens"),
+            tokens(usage, "output_tokens"),
+            tokens(usage, "input_tokens_details", "cached_tokens"),
+            tokens(usage, "input_tokens_details", "cache_write_tokens"),
+        )
+        self.draft.usage = counts if counts != Usage() else None
+
+
+class Responses(Format):
+    READER = ResponsesReader
+    AVOIDABLE = (_NO_SUMMARY, _NO_ENCRYPTION)
+
+    @staticmethod
+    def route(base_path: str) -> str:
+        return f"{base_path}/responses"
+
+    def opening(self, header: RequestHeader) -> Json:
+        tools = [
+            {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
+            for tool in header.tools
+        ]
+        return {
+            "model": header.model,
+            "store": False,
+            "prompt_cache_key": self.session_id,
+            "tools": tools or None,
+            # As an item, because newer models do not cache the field `instructions`.
+            "input": [{"role": "developer", "content": header.system}] if header.system else [],
+        }
+
+    def items(self, message: Message) -> list[Json]:
+        if message.role == "tool":
+            result = {"type": "function_call_output", "call_id": portable_id(message.call_id)}
+            return [result | {"output": result_text(message)}]
+        calls = map(_function_call, message.calls)
+        if own := self.own_data(message):
+            return [item | next(calls) if item["type"] == "function_call" else item for item in own]
+        text = {"type": "message", "role": message.role, "content": message.content}
+        return [text, *calls] if message.content else list(calls)
+
+    def closing(self, request: Request) -> Json:
+        cap, effort = request.max_output_tokens, request.header.reasoning_effort
+        reasoning = {"effort": effort} if effort else {}
+        if _NO_SUMMARY not in self.complaints and effort != "none":
+            reasoning["summary"] = "auto"
+        return {
+            "reasoning": reasoning or None,
+            "include": [] if _NO_ENCRYPTION in self.complaints else ["reasoning.encrypted_content"],
+            "max_output_tokens": cap and max(cap, MIN_OUTPUT_TOKENS),
+        }
+
+
+def _function_call(call: ToolCall) -> Json:
+    name, arguments = replayable(call)
+    item = {"type": "function_call", "call_id": portable_id(call.id)}
+    return item | {"name": name, "arguments": arguments}
+
+
+def _is_bare_reasoning(item: Json) -> bool:
+    """With only an id, which means nothing to a provider that stored nothing."""
+    holds_any = item.get("encrypted_content") or item.get("content")
+    return item["type"] == "reasoning" and not holds_any
+
+
+def _without(item: Json, *fields: str) -> Json:
+    return {name: value for name, value in item.items() if name not in fields}
+
+
+FORMAT = Responses
