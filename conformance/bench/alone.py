@@ -160,33 +160,32 @@ def compaction(stage: Stage) -> list[float]:
     return [step_ms(16_000, 1), step_ms(200_000, 10)]
 
 
-def _command_ms(stage: Stage, *arguments: str, check: Callable[[str], bool]) -> float:
+def _first_and_later(stage: Stage, *arguments: str, check: Callable[[str], bool]) -> list[float]:
     def once() -> None:
         if not check(output := stage.run(*arguments)):
             raise WorkNotDone(f"`{' '.join(arguments)}` printed {output[:300]!r}")
 
-    return median(timed(once) for _ in range(3))
+    return [timed(once), median(timed(once) for _ in range(RUNS))]
 
 
 @ROWS.add(
     "sessions",
     Figure("`sessions list` of 10, ms"),
     Figure("`sessions search` in 10, ms"),
+    Figure("`sessions list` of 10,000, building its index, ms"),
     Figure("`sessions list` of 10,000, ms", limit=1000),
+    Figure("`sessions search` in 10,000, building its index, ms"),
     Figure("`sessions search` in 10,000, ms", limit=200),
 )
 def sessions(stage: Stage) -> list[float]:
     home = ("--home", str(stage.folder / "many-sessions"))
 
     def figures(stored: list[str], sought: str) -> list[float]:
-        def lists_all(output: str) -> bool:
-            return output.count('"cwd"') == len(stored)
-
         listing = ("sessions", "list", "--json", *home)
         search = ("sessions", "search", sought, "--json", *home)
         return [
-            _command_ms(stage, *listing, check=lists_all),
-            _command_ms(stage, *search, check=lambda output: stored[0] in output),
+            *_first_and_later(stage, *listing, check=lambda out: out.count("\n") == len(stored)),
+            *_first_and_later(stage, *search, check=lambda out: stored[0] in out),
         ]
 
     with stage.start(stage.launch(*home)) as agent:
@@ -198,9 +197,9 @@ def sessions(stage: Stage) -> list[float]:
 
         sought = agent.do(Plan(), first := agent.session()).id
         stored = [first, *store(9)]
-        small = figures(stored, sought)
+        _, small_list, _, small_search = figures(stored, sought)
         stored += [session for _ in range(111) for session in store(90)]
-    return [*small, *figures(stored, sought)]
+    return [small_list, small_search, *figures(stored, sought)]
 
 
 @ROWS.add(
