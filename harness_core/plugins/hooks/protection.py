@@ -72,7 +72,8 @@ class Seal:
         )
         open_folders = [os.path.realpath(folder) for folder in (policy.cwd, *policy.writable)]
         paths = () if frozen else {*policy.unwritable, *map(os.path.realpath, policy.unwritable)}
-        self._watch = Watch(path for path in paths if within_any(path, open_folders))
+        self._watch = Watch()
+        self._watch.add(path for path in paths if within_any(path, open_folders))
         self._changed: list[str] = []
 
     def check(self) -> None:
