@@ -111,7 +111,7 @@ class Compactor:
             if len(message.content) > limit and (message.role == "tool" or outsized):
                 shorter = clip(message.content, limit * 5 // 8)
                 self._log.replace(
-                    [node], msgspec.structs.replace(message, content=shorter), "prune"
+                    [node], msgspec.structs.replace(message, content=shorter, opaque=None), "prune"
                 )
 
     async def _summarise(self, turn: Turn) -> bool:
