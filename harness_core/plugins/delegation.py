@@ -1,7 +1,7 @@
 """The seam between the `subagent` tool and whatever runs its tasks."""
 
 from collections.abc import Awaitable, Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 from msgspec import Meta
 
@@ -19,3 +19,14 @@ class Delegation(Strict, frozen=True):
 
 # Runs a task to its end. When cancelled, it stops the child before it returns.
 SUBAGENT: Key[Callable[[Call[Delegation]], Awaitable[Result]]] = Key("subagent")
+
+
+def subagent_result(answer: str, failure: str | None, details: dict[str, Any]) -> Result:
+    """`answer` is the child's last message; `failure` says why its turn did not end normally."""
+    if failure is None and answer.strip():
+        return Result(answer, details=details)
+    cause = failure or "it gave no answer"
+    text = f"Error: the subagent did not finish ({cause}); it may have changed files."
+    if answer.strip():
+        text += f" Its last message was:\n{answer}"
+    return Result(text, is_error=True, code="SUBAGENT_FAILED", details=details)

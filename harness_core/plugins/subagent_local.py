@@ -14,7 +14,7 @@ from harness_core.api import (
     Turn,
     open_session,
 )
-from harness_core.plugins.delegation import SUBAGENT, Delegation
+from harness_core.plugins.delegation import SUBAGENT, Delegation, subagent_result
 
 
 async def _run_child(root: Scope, call: Call[Delegation]) -> Result:
@@ -49,16 +49,8 @@ def _report(turn: Turn) -> Result:
     answer = turn.final_message.content if turn.final_message else ""
     if turn.error and turn.error.kind in ("storage", "sandbox"):
         raise turn.error  # no model can work around these, so the parent must hear of them
-    if turn.stop_reason == "end_turn" and answer.strip():
-        return Result(answer, details=details)
-    if turn.stop_reason == "end_turn":
-        cause = "it gave no answer"
-    else:
-        cause = str(turn.error or f"it stopped with {turn.limit or turn.stop_reason}")
-    text = f"Error: the subagent did not finish ({cause}); it may have changed files."
-    if answer.strip():
-        text += f" Its last message was:\n{answer}"
-    return Result(text, is_error=True, code="SUBAGENT_FAILED", details=details)
+    failure = str(turn.error or f"it stopped with {turn.limit or turn.stop_reason}")
+    return subagent_result(answer, None if turn.stop_reason == "end_turn" else failure, details)
 
 
 def apply(scope: Scope, config: object) -> None:
