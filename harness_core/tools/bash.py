@@ -34,7 +34,8 @@ KEPT_OUTPUT_BYTES = 64_000
 
 # A last command that succeeds can hide a refusal before it. Only lines like this are taken for one.
 _REFUSAL_LINE = re.compile(
-    r"(?m)^[\w./-]+: .*: (?:Read-only file system|Permission denied|Network is unreachable)$"
+    r"(?m)^[\w./-]+: .*: (?:Read-only file system|Permission denied|Network is unreachable"
+    r"|No such file or directory)$"
 )
 
 Timeout = Annotated[int, Meta(ge=1, le=3_600_000, description="Milliseconds")]

@@ -3,11 +3,10 @@
 A record is a path and NUL or, for lines, a path, NUL, a number, a separator, the text and LF.
 """
 
-import os
-
 from msgspec import Struct
 
-from sandbox.paths import parents, within
+from sandbox.paths import within
+from sandbox.repository import find_repository
 
 MISSING = (126, 127)  # the shell's exit codes for a program that it cannot run
 
@@ -31,9 +30,8 @@ class Query(Struct, frozen=True):
 
 def commands(query: Query, cwd: str) -> list[list[str]]:
     """In order of preference."""
-    above = [query.folder, *parents(query.folder)]
-    repository = next((each for each in above if os.path.lexists(f"{each}/.git")), None)
-    top = repository or (cwd if within(query.folder, cwd) else query.folder)
+    repository = find_repository(query.folder, hidden=[])
+    top = repository.top if repository else cwd if within(query.folder, cwd) else query.folder
 
     def shell(*steps: str) -> list[str]:
         return ["/bin/sh", "-c", "\n".join([_ENTER, *steps, 'exec "$@"']), top, query.folder]
@@ -50,14 +48,15 @@ def _ripgrep(query: Query, in_repository: bool) -> list[str]:
     argv += ["--sort=path", "--null"] + ([] if in_repository else ["--no-require-git"])
     if query.suffixes:  # as a type, because --glob would override the ignore files
         argv += [*(f"--type-add=wanted:*{suffix}" for suffix in query.suffixes), "--type=wanted"]
+    target = f"./{query.file or ''}"
     if query.pattern is None:
-        return [*argv, "--files"]
+        return [*argv, "--files", target]
     argv += ["--engine=auto", "--crlf"] + (["--ignore-case"] if query.ignore_case else [])
     if query.lines:
         argv += ["--with-filename", "--line-number", "--line-buffered"]
     else:
         argv += ["--files-with-matches"]
-    return [*argv, "--regexp", query.pattern, "--", f"./{query.file or ''}"]
+    return [*argv, "--regexp", query.pattern, target]
 
 
 def _git(query: Query, top: str) -> list[str]:

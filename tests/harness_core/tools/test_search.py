@@ -1,0 +1,121 @@
+import os
+import shutil
+import subprocess
+
+import pytest
+
+FILES = {
+    ".gitignore": "*.log\nvendor/\n/src/deep/made.py\n",
+    ".ignore": "skipped.txt\n",
+    ".github/ci.yml": "needle: hidden\n",
+    "a.py": "needle = 1\nother\nNEEDLE = 2\n",
+    "binary.dat": "needle\0",
+    "dos.txt": "a needle\r\n",
+    "empty.py": "",
+    "odd\nname: 1.txt": "needle\n",
+    "run.log": "needle\n",
+    "skipped.txt": "needle\n",
+    "src/b.ts": "needle('--files')\n",
+    "src/deep/c.py": "café needle\n",
+    "src/deep/made.py": "needle\n",
+    "src/trace.log": "needle\n",
+    "vendor/lib/d.py": "needle\n",
+}
+
+
+@pytest.fixture
+def only(harness, start_agent):
+    """Starts an agent that finds just these programs."""
+
+    def start(*programs):
+        folder = harness.root / "bin"
+        folder.mkdir()
+        for program in (*programs, "mkdir"):
+            if not (found := shutil.which(program)):
+                pytest.skip(f"{program} is not installed")
+            (folder / program).symlink_to(found)
+        return start_agent("--readable", folder, env={"PATH": folder})
+
+    return start
+
+
+@pytest.fixture(params=["rg in a repository", "rg", "git in a repository", "git"])
+def searcher(request, harness, only):
+    for name, content in FILES.items():
+        harness.write(name, content)
+    os.mkfifo(harness.workspace / "fifo.py")
+    (harness.workspace / "link.py").symlink_to("a.py")
+    if "repository" in request.param:
+        subprocess.run(["git", "init", "-q"], cwd=harness.workspace, check=True)
+    return only(request.param.split()[0])
+
+
+def test_grep_gives_the_same_lines_on_either_program(searcher):
+    def grep(pattern, **more):
+        return searcher.use("grep", pattern=pattern, **more)
+
+    assert grep("needle") == (
+        ".github/ci.yml:1:needle: hidden\na.py:1:needle = 1\ndos.txt:1:a needle\n"
+        "odd\nname: 1.txt:1:needle\nsrc/b.ts:1:needle('--files')\nsrc/deep/c.py:1:café needle"
+    )
+    assert grep(r"needle = \d", ignore_case=True) == "a.py:1:needle = 1\na.py:3:NEEDLE = 2"
+    assert grep("a needle$") == "dos.txt:1:a needle"
+    assert grep("caf. n") == grep("(?<=é )needle") == "src/deep/c.py:1:café needle"
+    assert grep("--files") == "src/b.ts:1:needle('--files')"
+    assert grep("absent") == grep("needle", glob="*.log") == "No matches."
+    assert "search failed" in grep("needle(")
+    assert "match one line" in grep("a\nb")
+
+    def files(**more):
+        return grep("needle", output_mode="files_with_matches", **more).split()
+
+    assert files(glob="*.py") == ["a.py", "src/deep/c.py"]
+    assert files(path="src") == ["src/b.ts", "src/deep/c.py"]
+    assert files(path="src", glob="!*.ts") == ["src/deep/c.py"]
+    assert files(path="vendor/lib") == ["vendor/lib/d.py"]
+    assert grep("needle", path="run.log") == "run.log:1:needle"
+    assert "not a regular file" in grep("needle", path="fifo.py")
+    assert "does not exist" in grep("needle", path="--pre=x")
+
+
+def test_glob_gives_the_same_paths_on_either_program(searcher, harness):
+    def glob(pattern, **more):
+        return searcher.use("glob", pattern=pattern, **more).split()
+
+    assert glob("*.py") == glob("**/*.py") == ["a.py", "empty.py", "src/deep/c.py"]
+    assert glob("./*.py") == ["a.py", "empty.py"]
+    assert glob("src/**/*.{py,ts}") == glob("src/") == ["src/b.ts", "src/deep/c.py"]
+    assert glob("*/[a-c].??") == glob(f"{harness.workspace}/src/*") == ["src/b.ts"]
+    assert glob("*", path="vendor") == glob("../vendor/**", path="src") == ["vendor/lib/d.py"]
+    assert glob("*", path="a.py") == ["a.py"]
+    assert glob("*.dat") == ["binary.dat"]
+    assert glob("HEAD") == glob("--help") == glob("*.log") == ["No", "matches."]
+
+
+@pytest.mark.parametrize("program", ["rg", "git"])
+def test_a_search_stops_at_its_cap_with_the_first_results(harness, only, program):
+    for number in range(300):
+        harness.write(f"f{number:03}", "needle\n" * 2)
+    agent = only(program)
+    more = "\n[there are more; narrow the pattern or the path]"
+    assert agent.use("glob", pattern="*") == "\n".join(f"f{n:03}" for n in range(100)) + more
+    assert agent.use("grep", pattern="needle").endswith(f"\nf124:2:needle{more}")
+    assert not agent.running(program)
+
+
+@pytest.mark.parametrize("program", ["rg", "git"])
+def test_a_nul_late_in_a_file_does_not_garble_the_next_match(harness, only, program):
+    harness.write("a", "needle\n" + "padding\n" * 50_000 + "\0")
+    harness.write("b", "needle\n")
+    assert only(program).use("grep", pattern="needle") == "a:1:needle\nb:1:needle"
+
+
+def test_without_either_program_the_model_is_told(only):
+    assert "neither ripgrep nor git" in only().use("glob", pattern="*")
+
+
+def test_no_glob_takes_exponential_time(agent, harness):
+    harness.write("a/" * 40 + "a" * 200, "")
+    assert agent.use("glob", pattern="*a" * 60 + "b*") == "No matches."
+    assert agent.use("glob", pattern="?b/" + "**/a/" * 30 + "*") == "No matches."
+    assert "too many" in agent.use("glob", pattern="{a,b}" * 100)
