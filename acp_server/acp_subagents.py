@@ -1,0 +1,114 @@
+"""Runs each subagent task on another ACP agent: the operator's program, with its rights."""
+
+import asyncio
+import os
+from typing import Annotated, Any
+
+import msgspec
+
+from acp_server import client
+from harness_core.api import (
+    SANDBOX,
+    SECRET_ENV,
+    SUBAGENT,
+    Call,
+    Delegation,
+    Plugin,
+    Result,
+    Scope,
+    Strict,
+    ToolError,
+    clip,
+    events,
+    subagent_result,
+)
+
+# An agent that reads the same profile would otherwise start copies of itself without end.
+NESTED = "ACP_HARNESS_IS_SUBAGENT"
+STOP_SECONDS = 0.5
+
+_ALONE = "do the task yourself"
+
+
+class Config(Strict, frozen=True):
+    """The agent gets our environment less the secrets, plus those in `pass_env`, plus `env`."""
+
+    command: Annotated[tuple[str, ...], msgspec.Meta(min_length=1)]
+    env: dict[str, str] = {}  # noqa: RUF012 - msgspec copies an empty default
+    pass_env: tuple[str, ...] = ()
+    seconds: Annotated[float, msgspec.Meta(gt=0)] = 1_800
+
+
+def apply(scope: Scope, config: Config) -> None:
+    running: set[asyncio.Task[None]] = set()
+
+    async def delegate(call: Call[Delegation]) -> Result:
+        if call.arguments.fork:
+            problem = "this subagent cannot see earlier turns"
+            raise ToolError("BAD_ARGUMENTS", problem, "leave out fork, and tell it all it needs")
+        if NESTED in os.environ:
+            raise ToolError("SUBAGENT_TOO_DEEP", "a subagent cannot start another", _ALONE)
+        outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+        # A task of its own: the turn need not wait while a slow agent is being closed.
+        task = asyncio.create_task(_drive(call, config, outcome))
+        running.add(task)
+        task.add_done_callback(running.discard)
+        try:
+            return await outcome
+        except asyncio.CancelledError:
+            task.cancel()
+            await asyncio.wait([task], timeout=STOP_SECONDS)
+            raise
+
+    scope.provide(SUBAGENT, delegate)
+    scope.effects.push_async_callback(lambda: asyncio.gather(*running, return_exceptions=True))
+
+
+async def _drive(call: Call[Delegation], config: Config, outcome: asyncio.Future[Result]) -> None:
+    def refuse(request: client.PermissionRequest) -> bool:
+        reason = f"a subagent asked for {clip(request.title or 'a permission', 500)}"
+        call.turn.deny(events.Denial("parent", reason, call.tool.name, call.id))
+        return False
+
+    try:
+        env, limits = _environment(call, config), _limits(call)
+        # Not started in the workspace, where it might pick up a .env file or a module.
+        async with client.connect(
+            command=config.command, env=env, cwd="/", on_permission=refuse
+        ) as agent:
+            session = await agent.new_session(call.session.cwd, **limits)
+            answer = await session.prompt(call.arguments.prompt, timeout=config.seconds)
+            outcome.set_result(_report(call, answer, f"it stopped with {answer.stop_reason}"))
+    except Exception as error:
+        if not outcome.done():
+            answer = getattr(error, "result", None) or client.Result()
+            outcome.set_result(_report(call, answer, clip(str(error), 4_000)))
+
+
+def _environment(call: Call[Delegation], config: Config) -> dict[str, str]:
+    secrets = set(call.session.scope.all(SECRET_ENV))
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name in config.pass_env or not (name in secrets or name.startswith("ACP_HARNESS_"))
+    }
+    return inherited | config.env | {NESTED: "1"}
+
+
+def _limits(call: Call[Delegation]) -> dict[str, Any]:
+    """What narrows this session. The client refuses an agent that does not offer to obey it."""
+    read_only = call.session.scope.get(SANDBOX).policy.mode == "read-only"
+    return {"sandbox": "read-only" if read_only else None, "tools": call.session.spec.tools}
+
+
+def _report(call: Call[Delegation], answer: client.Result[Any], cause: str) -> Result:
+    if answer.usage:
+        call.turn.spend(answer.usage)
+    for denial in answer.denials:
+        if denial.by != "parent":  # those were recorded as they were refused
+            call.turn.deny(denial)
+    details = {"sessionId": answer.session_id, "log": answer.log}
+    return subagent_result(answer.final_message, None if answer.ok else cause, details)
+
+
+PLUGIN = Plugin(apply, Config, needs=(SANDBOX,), provides=(SUBAGENT,))

@@ -1,0 +1,114 @@
+import json
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from conformance import peers
+from conformance.model import ScriptedModel, bash, call, say, shell, stall
+
+DELEGATE = call("subagent", prompt="Make a file.")
+
+
+def delegating(harness, command, *options, env=None, seconds=60):
+    variables = ", ".join(f"{name} = {json.dumps(value)}" for name, value in (env or {}).items())
+    patch = harness.patch(f"""
+        [[rows]]
+        id = "subagent-local"
+        disabled = true
+        [[rows]]
+        id = "subagent-acp"
+        config = {{ command = {json.dumps(command)}, env = {{ {variables} }}, seconds = {seconds} }}
+    """)
+    return harness.session(*patch, *options, env={"OPENAI_API_KEY": "hunter2"})
+
+
+def ourselves(harness):
+    model = ["--base-url", harness.model.url, "--model", "child"]
+    return [harness.executable, "serve", *model, "--home", str(harness.root / "child-home")]
+
+
+def test_our_own_server_does_the_task_off_the_wire_and_gets_no_permission(harness):
+    wider = bash("touch ../out", sandbox_permissions="danger-full-access", justification="Please.")
+    harness.model.will(DELEGATE, bash("touch made"), wider, say("Made it."), say("It is made."))
+    session = delegating(harness, ourselves(harness))
+    session.server.answer_permissions("allow_once")
+
+    result = session.prompt()
+
+    assert harness.model.last_request.tool_results == ["Made it."]
+    assert (session.text, session.server.permission_requests) == ("It is made.", [])
+    assert result["usage"] == {"inputTokens": 50, "outputTokens": 25}
+    assert [denial["by"] for denial in result["denials"]] == ["parent"]
+    assert (harness.workspace / "made").exists()
+    assert not (harness.root / "out").exists()
+    first, child = harness.model.requests[:2]
+    assert (child.body["model"], child.body["tools"]) == ("child", first.body["tools"])
+
+
+def test_a_read_only_session_has_a_read_only_subagent(harness):
+    harness.model.will(DELEGATE, bash("touch made"), say("I could not."), say("Neither can I."))
+
+    result = delegating(harness, ourselves(harness), "--sandbox", "read-only").prompt()
+
+    assert [denial["by"] for denial in result["denials"]] == ["sandbox"]
+    assert list(harness.workspace.iterdir()) == []
+
+
+def test_cancel_reaches_the_agent_and_it_is_closed(harness):
+    harness.model.will(DELEGATE, stall())
+    session = delegating(harness, ourselves(harness))
+    prompt = session.start_prompt()
+    harness.model.wait_for_requests(2)
+
+    session.cancel()
+
+    assert session.wait(prompt, timeout=5)["stopReason"] == "cancelled"
+    harness.wait_until(lambda: not psutil.Process(session.server.pid).children())
+    (log,) = (harness.root / "child-home").rglob("*.zstd")
+    assert harness.read_log(log)[-1]["data"]["stopReason"] == "cancelled"
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (["no-such-agent"], "cannot start"),
+        (["sh", "-c", "echo key=$OPENAI_API_KEY in $PWD. >&2"], "key= in /."),
+        (["yes"], "speaks ACP"),
+        (None, "timeout of 1 s"),
+    ],
+)
+def test_a_dead_flooding_or_slow_agent_is_a_tool_error(harness, command, cause):
+    harness.model.will(DELEGATE, *([] if command else [stall()]), say("It failed."))
+
+    delegating(harness, command or ourselves(harness), seconds=1).prompt()
+
+    assert cause in harness.model.last_request.tool_results[0]
+
+
+@pytest.mark.clients
+@pytest.mark.timeout(900)
+def test_dsh_does_the_task(harness, request):
+    dsh = peers.PEERS["dsh"]
+    dsh.install()
+    if not peers.has_loopback_only():
+        again = [sys.executable, "-m", "pytest", "-q", "-m", "clients", request.node.nodeid]
+        subprocess.run(peers.loopback_only(again), cwd=request.config.rootpath, check=True)
+        return
+    harness.model.will(DELEGATE, say("Delegated."), DELEGATE, say("Refused."))
+    with ScriptedModel() as theirs:
+        theirs.respond = lambda asked: (
+            shell(asked, "touch made")
+            if asked.tool_names and not asked.tool_results
+            else say("Made.")
+        )
+        argv, env = dsh.launch(theirs.url, harness.root / "dsh-home")
+        session = delegating(harness, argv, env=env)
+
+        session.wait(session.start_prompt(), timeout=120)
+        assert harness.model.last_request.tool_results == ["Made."]
+        assert (harness.workspace / "made").exists()
+
+        session.server.new_session(sandbox="read-only").prompt()
+        assert "does not take sandbox" in harness.model.last_request.tool_results[0]
