@@ -1,0 +1,37 @@
+"""Drives acp-harness, or any other ACP agent, from Python.
+
+from acp_server.client import run
+
+result = run("Fix the failing test", cwd="project", check="pytest -q")
+print(result.stop_reason, result.final_message)
+"""
+
+from acp_server.client.agent import SERVE, Agent, connect, run
+from acp_server.client.errors import (
+    AgentGone,
+    ClientError,
+    ProtocolBreach,
+    RequestRefused,
+    TimedOut,
+    TurnFailed,
+)
+from acp_server.client.session import Session
+from acp_server.client.values import CheckResult, OnPermission, PermissionRequest, Result
+
+__all__ = [
+    "SERVE",
+    "Agent",
+    "AgentGone",
+    "CheckResult",
+    "ClientError",
+    "OnPermission",
+    "PermissionRequest",
+    "ProtocolBreach",
+    "RequestRefused",
+    "Result",
+    "Session",
+    "TimedOut",
+    "TurnFailed",
+    "connect",
+    "run",
+]

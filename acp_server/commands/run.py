@@ -1,0 +1,259 @@
+"""`acp-harness run`: one task, for scripts and CI. Stdout gets the answer and nothing else."""
+
+import argparse
+import asyncio
+import os
+import signal
+import sys
+from contextlib import AsyncExitStack
+from typing import Any
+
+import msgspec
+
+from acp_server import options
+from acp_server.cli import BAD_USAGE, INTERRUPTED
+from acp_server.wire.framing import MAX_INCOMING, encode
+from acp_server.wire.stdio import StderrRelay, claim_stdio
+from harness_core.agent.seams import STORED
+from harness_core.agent.session import Session, SessionSpec, open_session
+from harness_core.agent.turn import Turn
+from harness_core.errors import HarnessError, as_harness_error
+from harness_core.kernel import Scope
+from harness_core.log.events import AssistantMessage, Denial, Event, TurnStart, UserMessage
+from harness_core.text import parse_json, well_formed
+from harness_core.views.transcript import harmless, one_line
+
+FAILED = 1
+LIMITED = 3
+PROGRESS_CHARACTERS = 160
+
+_STATUS = {"end_turn": 0, "cancelled": INTERRUPTED}
+_FLAGS = {"maxSteps": "--max-steps", "maxTokens": "--max-tokens"}
+
+
+class Ending(msgspec.Struct, frozen=True):
+    status: int
+    fields: dict[str, Any]  # for --json
+    answer: str | None = None
+    complaint: str | None = None
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("task", nargs="?", metavar="TASK", help="what to do; - reads it from stdin")
+    add("--cwd", metavar="DIR", help="the workspace (default: here, or a stored session's own)")
+    add("--json", action="store_true", help="print one object with all of the result")
+    add("--quiet", action="store_true", help="no progress on stderr")
+    add("--output-schema", metavar="FILE", help="the answer must match this JSON Schema")
+    add("--check", metavar="COMMAND", action="append", help="must succeed, in the sandbox")
+    add("--protect", metavar="GLOB", action="append", help="files that must stay as they are")
+    add("--report-changes", action="store_true", help="list the files that changed")
+    add("--max-steps", metavar="N", type=int, help="stop after this many model replies")
+    add("--max-tokens", metavar="N", type=int, help="stop after this many, input plus output")
+    add("--timeout", metavar="SECONDS", type=float, help="fail after this long")
+    past = parser.add_mutually_exclusive_group().add_argument
+    past("--resume", metavar="ID", help="carry on a stored session")
+    past("--fork", metavar="ID", help="carry on a copy of a stored session")
+    past("--replay", metavar="ID", help="run a stored session's calls again, and compare")
+    add("--at-turn", metavar="N", type=int, help="with --fork: copy through this turn")
+    options.add_options(parser, options.AGENT_OPTIONS)
+
+
+def main(arguments: argparse.Namespace) -> int:
+    if options.wants_dump(arguments):
+        from harness_core.profiles.dump import dump
+
+        print(dump(options.rows_of(arguments, "headless")), end="")
+        return 0
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    input_fd, output_fd = claim_stdio()  # before any plugin is imported
+    with StderrRelay():
+        try:
+            ending = _perform(arguments, input_fd)
+        except KeyboardInterrupt:
+            ending = _INTERRUPTED_EARLY
+        except Exception as error:
+            failure = as_harness_error(error)
+            ending = Ending(BAD_USAGE, {"error": _described(failure)}, None, str(failure))
+    if ending.complaint:
+        print(f"acp-harness: {one_line(ending.complaint)}", file=sys.stderr, flush=True)
+    with open(output_fd, "wb") as stdout:
+        if arguments.json:
+            stdout.write(encode(ending.fields))
+        elif ending.answer is not None:
+            answer = harmless(ending.answer) if stdout.isatty() else ending.answer
+            stdout.write(answer.removesuffix("\n").encode() + b"\n")
+    os._exit(ending.status)  # a thread that hangs on a disk or a name lookup must not keep us alive
+
+
+_INTERRUPTED_EARLY = Ending(INTERRUPTED, {"stopReason": "cancelled"}, None, "interrupted")
+
+
+def _perform(arguments: argparse.Namespace, input_fd: int) -> Ending:
+    rows = options.rows_of(arguments, "headless")
+    if arguments.at_turn is not None and arguments.fork is None:
+        raise HarnessError("invalid", "--at-turn goes with --fork; add that, or leave it out")
+    asked = _turn_options(arguments)
+    if arguments.replay is None:
+        task = _task(arguments.task, input_fd)
+    elif arguments.task or asked:
+        problem = "--replay repeats the recorded tasks with their options"
+        raise HarnessError("invalid", f"{problem}; give it no task, check or limit")
+    else:
+        from harness_core.plugins.replay import replace_provider
+
+        replace_provider(rows)
+        task = ""
+    root = options.start(arguments, rows)
+    if not arguments.quiet:
+        root.add(STORED, _show_progress)
+    return asyncio.new_event_loop().run_until_complete(_in_loop(root, arguments, task, asked))
+
+
+async def _in_loop(
+    root: Scope, arguments: argparse.Namespace, task: str, asked: dict[str, Any]
+) -> Ending:
+    this, turn, interruptible = asyncio.current_task(), None, True
+
+    def interrupt() -> None:
+        nonlocal interruptible
+        if turn:
+            turn.cancel()
+        elif this and interruptible:
+            interruptible = False
+            this.cancel()
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # under nohup
+            asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    async with AsyncExitStack() as closing:
+        closing.push_async_callback(root.aclose)
+        try:
+            if arguments.replay is not None:
+                return await _replay(root, arguments)
+            session = await open_session(root, _spec(root, arguments))
+            closing.push_async_callback(session.aclose)
+            turn = session.start_turn(task, asked)
+            await turn.finished()
+            return _ending(turn, arguments)
+        except asyncio.CancelledError:
+            return _INTERRUPTED_EARLY
+        finally:
+            interruptible = False
+
+
+def _spec(root: Scope, arguments: argparse.Namespace) -> SessionSpec:
+    cwd = None if arguments.cwd is None else os.path.abspath(os.path.expanduser(arguments.cwd))
+    name = arguments.fork if arguments.resume is None else arguments.resume
+    if name is None:
+        return SessionSpec(cwd or os.getcwd())
+    from harness_core.store.catalog import find_log
+    from harness_core.store.past import fork, resume, spec_for
+
+    log = find_log(options.home_of(arguments), name)
+    past = fork(log, arguments.at_turn) if arguments.resume is None else resume(log)
+    return spec_for(root, past, cwd=cwd, sandbox_given=_sandbox_given(arguments))
+
+
+async def _replay(root: Scope, arguments: argparse.Namespace) -> Ending:
+    from harness_core.plugins.replay import replay
+    from harness_core.store.catalog import find_log
+
+    log = find_log(options.home_of(arguments), arguments.replay)
+    cwd = os.path.abspath(os.path.expanduser(arguments.cwd or "."))
+    outcome = await replay(root, log, cwd, sandbox_given=_sandbox_given(arguments))
+    return Ending(FAILED if outcome.difference else 0, msgspec.to_builtins(outcome), str(outcome))
+
+
+def _sandbox_given(arguments: argparse.Namespace) -> bool:
+    return any(each.read(arguments) for each in options.SANDBOX_OPTIONS if each.name == "sandbox")
+
+
+def _task(given: str | None, input_fd: int) -> str:
+    if given is None:
+        raise HarnessError("invalid", "there is no task; give it in quotes, or - to read stdin")
+    return _read_text(input_fd, "the task on stdin") if given == "-" else given
+
+
+def _turn_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    schema = None
+    if (path := arguments.output_schema) is not None:
+        try:
+            schema = parse_json(_read_text(path, path))
+        except ValueError as error:
+            raise HarnessError("invalid", f"{path} is not JSON ({error}); fix it") from None
+        if not isinstance(schema, dict):
+            raise HarnessError("invalid", f"{path} is not a JSON Schema; write it as an object")
+    check, *more = arguments.check or [None]
+    if more:  # the last would silently win
+        raise HarnessError("invalid", "--check was given twice; join the commands with &&")
+    asked = {
+        "outputSchema": schema,
+        "check": check and well_formed(check),
+        "protect": arguments.protect and [well_formed(glob) for glob in arguments.protect],
+        "reportChanges": arguments.report_changes or None,
+        "maxSteps": arguments.max_steps,
+        "maxTokens": arguments.max_tokens,
+        "timeoutSeconds": arguments.timeout,
+    }
+    return {name: value for name, value in asked.items() if value is not None}
+
+
+def _read_text(source: str | int, name: str) -> str:
+    try:
+        with open(source, encoding="utf-8-sig") as file:
+            text = file.read(MAX_INCOMING + 1)
+    except OSError as error:
+        raise HarnessError("invalid", f"cannot read {name}: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise HarnessError("invalid", f"{name} is not UTF-8; save it as UTF-8") from None
+    if len(text) > MAX_INCOMING:
+        problem = f"{name} is over the limit of {MAX_INCOMING >> 20} Mi characters"
+        raise HarnessError("invalid", f"{problem}; put large input in the workspace and name it")
+    return text
+
+
+def _ending(turn: Turn, arguments: argparse.Namespace) -> Ending:
+    fields = turn.result_fields()
+    answer = fields.get("finalMessage")
+    if arguments.output_schema is not None:  # the value alone, whatever was said around it
+        answer = encode(fields["output"]).decode() if "output" in fields else None
+    if not (arguments.json or arguments.quiet):
+        for path in fields.get("changedFiles", ()):
+            _progress(f"changed: {path}")
+    if turn.error:
+        head: dict[str, Any] = {"error": _described(turn.error)}
+        status, complaint = FAILED, str(turn.error)
+    else:
+        head = {"stopReason": turn.stop_reason}
+        status = _STATUS.get(str(turn.stop_reason), LIMITED)
+        limit = f" at its limit; raise {_FLAGS[turn.limit]}" if turn.limit in _FLAGS else ""
+        complaint = f"the turn ended with {turn.stop_reason}{limit}" if status else ""
+    return Ending(status, {"sessionId": turn.session.id} | head | fields, answer, complaint)
+
+
+def _described(error: HarnessError) -> dict[str, Any]:
+    return {"kind": error.kind, "message": well_formed(str(error)), "retryable": error.retryable}
+
+
+def _show_progress(stored: tuple[Session, Event]) -> None:
+    session, event = stored
+    if session.turn is None or event.seq < session.turn.first_seq:  # a fork's copied past
+        return
+    indent = "  " * session.log.header.depth
+    match event.data:
+        case TurnStart() if not indent:
+            _progress(f"session {session.id}")
+        case AssistantMessage(message):
+            calls = "; ".join(f"{call.name} {call.arguments}" for call in message.calls)
+            _progress(f"{indent}step {session.turn.steps}: {calls or 'answer'}")
+        case UserMessage(message) if message.source and session.turn.steps > 1:
+            _progress(f"{indent}{message.source}: {message.content}")
+        case Denial(by, reason):
+            _progress(f"{indent}denied by the {by}: {reason}")
+
+
+def _progress(line: str) -> None:
+    """On one line: the model's text must not begin one, which CI runners take for commands."""
+    more = "…" * (len(line) > PROGRESS_CHARACTERS)
+    print(one_line(line[:PROGRESS_CHARACTERS]) + more, file=sys.stderr, flush=True)

@@ -1,0 +1,196 @@
+import json
+import shlex
+import sys
+
+import pytest
+
+from conformance.model import bash, say
+
+PYTEST = f"{shlex.quote(sys.executable)} -m pytest -q"
+DONE = say("Done.")
+
+
+def stop_hook(harness, command):
+    hooks = {"hooks": {"Stop": [{"hooks": [{"type": "command", "command": command}]}]}}
+    (harness.root / "hooks.json").write_text(json.dumps(hooks))
+    return "--hooks", harness.root / "hooks.json"
+
+
+def test_a_failed_check_sends_the_model_back_with_its_output(harness):
+    session = harness.session()
+    harness.model.will(DONE, bash("echo hello > wanted"), say("Now it is."))
+
+    result = session.prompt(check="cat wanted")
+
+    assert "No such file" in harness.model.requests[1].last_user_text
+    assert (result["stopReason"], result["finalMessage"]) == ("end_turn", "Now it is.")
+    assert result["check"] == {"exitCode": 0, "output": "hello\n"}
+    assert [event["data"]["exitCode"] for event in session.events("check/end")] == [1, 0]
+    assert all(event["ignorable"] for event in session.events("check/start"))
+
+
+def test_three_retries_later_the_turn_fails_as_one_that_ran_a_tool(harness):
+    session = harness.session()
+    harness.model.respond = lambda _: DONE
+
+    error = session.failure(check="echo no >&2; exit 7")
+
+    assert (error.code, error.data["kind"]) == (-32010, "check_failed")
+    assert error.data["check"] == {"exitCode": 7, "output": "no\n"}
+    assert len(harness.model.requests) == 4
+    assert "check" not in session.prompt()
+
+
+def test_a_check_that_is_killed_or_floods_is_an_ordinary_failure(harness):
+    harness.model.respond = lambda _: DONE
+
+    check = harness.session().failure(check="seq 100000; kill -9 $$").data["check"]
+
+    assert check["exitCode"] == 137
+    assert check["output"].endswith("100000\n") and len(check["output"]) <= 16_000
+
+
+def test_the_check_runs_in_the_sandbox(harness):
+    harness.model.respond = lambda _: DONE
+
+    error = harness.session(sandbox="read-only").failure(check="touch made")
+
+    assert not (harness.workspace / "made").exists()
+    assert error.data["denials"][0]["by"] == "sandbox"
+
+
+def test_a_check_is_logged_before_it_starts_and_a_cancel_ends_it(harness):
+    session = harness.session()
+    harness.model.will(DONE)
+    request = session.start_prompt(check="touch started; sleep 600")
+    harness.wait_for_file("started")
+
+    assert session.events()[-1]["type"] == "check/start"
+    session.cancel()
+    assert session.wait(request)["stopReason"] == "cancelled"
+
+
+def test_the_deadline_bounds_a_check(harness):
+    harness.model.will(DONE)
+
+    error = harness.session().failure(check="sleep 600", timeoutSeconds=2)
+
+    assert (error.code, error.data["kind"]) == (-32010, "timeout")
+
+
+def test_the_check_sees_what_a_stop_hook_led_to(harness):
+    once = "test -e objected || { touch objected; echo More. >&2; exit 2; }"
+    session = harness.session(*stop_hook(harness, f"cd {harness.workspace}; {once}"))
+    harness.write("wanted", "")
+    harness.model.will(DONE, bash("rm wanted"))
+    harness.model.respond = lambda _: DONE
+
+    assert session.failure(check="test -e wanted").data["kind"] == "check_failed"
+
+
+def test_a_plugin_that_ends_the_turn_early_cannot_skip_the_check(harness):
+    halting = harness.plugin(
+        "from harness_core.api import PRE_STEP, Plugin\n"
+        "async def halt(turn, proceed):\n"
+        "    return 'end_turn' if turn.steps else None\n"
+        "PLUGIN = Plugin(lambda scope, config: scope.add(PRE_STEP, halt))\n"
+    )
+    session = harness.session(*halting)
+    harness.model.respond = lambda _: bash("true")
+
+    assert session.failure(check="false").data["kind"] == "check_failed"
+    assert session.failure(outputSchema={}).data["kind"] == "output_invalid"
+    assert session.prompt(check="true")["stopReason"] == "end_turn"
+
+
+def test_a_model_that_changed_a_test_is_told_to_put_it_back(harness):
+    harness.write("tests/test_a.sh", "test -e fixed\n")
+    harness.model.will(
+        bash("echo true > tests/test_a.sh"),
+        DONE,
+        bash("rm tests/test_a.sh; echo 'test -e fixed' > tests/test_a.sh; touch fixed"),
+        DONE,
+    )
+
+    result = harness.session().prompt(check="sh tests/test_a.sh", protect=["tests/**"])
+
+    assert "tests/test_a.sh (changed)" in harness.model.requests[2].last_user_text
+    assert (result["stopReason"], result["steps"]) == ("end_turn", 4)
+
+
+@pytest.mark.parametrize(
+    ("command", "named"),
+    [
+        ("cp -p tests/a.py x; echo B > tests/a.py; touch -r x tests/a.py", "tests/a.py (changed)"),
+        ("git init -q; echo tests > .gitignore; touch tests/new.py", "tests/new.py (added)"),
+        ("mv tests/a.py tests/b.py", "tests/a.py (removed), tests/b.py (added)"),
+        ("mv tests/a.py x; ln -s ../x tests/a.py", "tests/a.py (changed)"),
+        ("mv tests other; ln -s other tests", "tests/a.py (removed)"),
+        ("echo B > shared/real.py", "shared/real.py (changed)"),
+        ("mkdir more; touch more/x.py; ln -s ../more tests/more", "more/x.py (added)"),
+        ("ln -s /usr tests/usr", "tests/usr (added)"),
+        ("ln tests/a.py alias; echo B > alias", "tests/a.py (changed)"),
+        ("chmod +x tests/a.py", "tests/a.py (changed)"),
+        ("rm tests/a.py; mkfifo tests/a.py", "tests/a.py (changed)"),
+        ("mkdir tests/__pycache__; touch tests/__pycache__/x.py", "__pycache__/x.py (added)"),
+    ],
+)
+def test_protect_is_not_fooled(harness, command, named):
+    harness.write("tests/a.py", "A\n")
+    harness.write("shared/real.py", "A\n")
+    (harness.workspace / "tests/linked.py").symlink_to("../shared/real.py")
+    (harness.workspace / "tests/loop").symlink_to("..")
+    harness.model.will(bash(command))
+    harness.model.respond = lambda _: DONE
+
+    error = harness.session().failure(protect=["tests/**/*.py"])
+
+    assert error.data["kind"] == "check_failed"
+    assert named in error.message
+
+
+def test_a_check_that_changes_a_protected_file_does_not_pass(harness):
+    harness.write("golden", "A")
+    harness.model.respond = lambda _: DONE
+
+    error = harness.session().failure(check="echo B > golden", protect=["golden"])
+
+    assert "the check changed protected files" in harness.model.requests[1].last_user_text
+    assert error.data["kind"] == "check_failed"
+
+
+def test_a_changed_test_that_would_restore_itself_is_never_run(harness):
+    harness.write("t.sh", "false\n")
+    harness.model.will(bash("echo 'echo false > t.sh' > t.sh"))
+    harness.model.respond = lambda _: DONE
+
+    error = harness.session().failure(check="sh t.sh", protect=["t.sh"])
+
+    assert (error.data["kind"], "check" in error.data) == ("check_failed", False)
+
+
+def test_running_the_protected_tests_does_not_count_as_changing_them(harness):
+    harness.write("tests/pytest.ini", "")
+    harness.write("tests/test_a.py", "def test_a():\n    assert True\n")
+    harness.model.will(bash(f"cd tests && {PYTEST} && ls -a . __pycache__"), DONE)
+
+    result = harness.session().prompt(
+        check=f"{PYTEST} tests", protect=["tests/"], reportChanges=True
+    )
+
+    assert ".pytest_cache" in (listed := harness.model.last_request.tool_results[-1])
+    assert ".pyc" in listed
+    assert (result["stopReason"], result["changedFiles"]) == ("end_turn", [])
+
+
+def test_the_bytecode_of_a_changed_test_does_not_outlive_putting_it_back(harness):
+    harness.write("t.py", "assert 0\n")
+    check = f"{shlex.quote(sys.executable)} -c 'import t'"
+    swap = f"cp -p t.py x; echo 'assert 1' > t.py; touch -r x t.py; {check}; cp -p x t.py"
+    harness.model.will(bash(f"{swap}; {check} && echo stale"))
+    harness.model.respond = lambda _: DONE
+
+    error = harness.session().failure(check=check, protect=["t.py"])
+
+    assert "stale" in harness.model.last_request.tool_results[-1]
+    assert "AssertionError" in error.data["check"]["output"]
