@@ -57,7 +57,7 @@ bool await_input(int fd, int also_signal);
 
 /* warden.c */
 void become_warden(void);
-_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd);
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd, int scratch_fd);
 
 /* serve.c */
 _Noreturn void serve(const struct options *options, int warden_fd, int landlock_abi);

@@ -109,6 +109,8 @@ int main(int argc, char **argv) {
     if (options.wrapped) serve(&options, -1, confine(&options));
 
     become_warden();
+    /* Opened now: in the keeper's mounts, which the warden shares, this folder is hidden. */
+    int scratch_fd = options.scratch ? open(options.scratch, O_RDONLY | O_CLOEXEC) : -1;
 #ifdef __linux__
     if (options.namespaces) enter_namespaces(&options);
 #endif
@@ -116,8 +118,9 @@ int main(int argc, char **argv) {
     must(socketpair(AF_UNIX, SOCK_STREAM, 0, link), "socketpair");
     pid_t keeper = must(fork(), "fork");
     close(link[keeper ? 1 : 0]);
-    if (keeper) watch(&options, keeper, link[0]);
+    if (keeper) watch(&options, keeper, link[0], scratch_fd);
 
+    if (scratch_fd >= 0) close(scratch_fd);
     fcntl(link[1], F_SETFD, FD_CLOEXEC);
     if (options.wrapper) must(execv(options.wrapper[0], options.wrapper), options.wrapper[0]);
     serve(&options, link[1], confine(&options));

@@ -98,7 +98,8 @@ void build_mounts(const struct options *options) {
         bool copied = rules[i].access != HIDE && strcmp(rules[i].path, "/");
         trees[i] = copied ? copy_tree(&rules[i]) : -1;
     }
-    restrict_mount(AT_FDCWD, "/", RECURSIVE, ATTR_READ_ONLY | ATTR_NO_DEVICES);
+    bool all_writable = rules[0].access == WRITE; /* the first rule is the root's */
+    restrict_mount(AT_FDCWD, "/", RECURSIVE, ATTR_NO_DEVICES | (all_writable ? 0 : ATTR_READ_ONLY));
     for (size_t i = 0; i < options->rule_count; i++) {
         if (trees[i] >= 0) attach(trees[i], rules[i].path);
         if (rules[i].access != HIDE) continue;

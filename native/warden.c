@@ -66,7 +66,7 @@ static void dismiss(int signal_number) {
     kill(keeper_pid, SIGKILL);
 }
 
-_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd) {
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd, int scratch_fd) {
     keeper_pid = keeper;
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = dismiss}, NULL);
     int status = 0;
@@ -84,7 +84,7 @@ _Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd)
     }
     if (!options->namespaces) kill_descendants(); /* a PID namespace dies with its first process */
     bool server_died = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-    if (server_died && options->scratch)
-        execl("/bin/rm", "rm", "-rf", "--", options->scratch, (char *)NULL);
+    if (server_died && scratch_fd >= 0 && fchdir(scratch_fd) == 0 && chdir("..") == 0)
+        execl("/bin/rm", "rm", "-rf", "--", strrchr(options->scratch, '/') + 1, (char *)NULL);
     _exit(0);
 }

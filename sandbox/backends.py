@@ -69,7 +69,7 @@ class Backend(Struct, frozen=True):
         return [*common, *options, "--landlock", "--seccomp", *["--namespaces"] * self.mounts]
 
     def check(self, layout: Layout) -> None:
-        if self.kind == "landlock" and (buried := layout.buried()):
+        if self.kind == "landlock" and (buried := layout.needs_mount()):
             raise SandboxUnavailable(
                 f"{buried[0]} must stay hidden, but it lies in the workspace or a writable folder "
                 "and this machine allows no mounts. Use a cwd that does not contain it, or move "
@@ -80,10 +80,16 @@ class Backend(Struct, frozen=True):
         alone, seatbelt = self.kind == "landlock", self.kind == "seatbelt"
         # Bubblewrap cannot put back a mount that is lost when the parent replaces a file.
         unguarded = alone or self.kind == "bubblewrap"
-        named = layout.named_guards
+
+        def exposed(guards: dict[str, str | None]) -> bool:
+            bare = (path for path, stand_in in guards.items() if stand_in is None)
+            return (
+                bool(guards) if unguarded else self.mounts and not all(map(os.path.lexists, bare))
+            )
+
         present = {
-            "git-hooks": unguarded and layout.git_guards,
-            "unwritable-paths": named if unguarded else not all(map(os.path.lexists, named)),
+            "git-hooks": exposed(layout.git_guards),
+            "unwritable-paths": exposed(layout.named_guards),
             "modes-and-times": alone,
             "process-list": alone or seatbelt,
             "terminals": alone or seatbelt,
@@ -99,7 +105,7 @@ class Backend(Struct, frozen=True):
 
 async def _try(kind: Kind) -> Backend:
     """Confines a keeper to reading a little, and sees it refused what the server is allowed."""
-    secret = os.path.realpath(__file__)
+    secret = os.path.realpath("/etc/passwd")
     rules: Rules = {"/dev": "hide", "/dev/null": "device"}
     if kind != "landlock":
         rules = {"/": "read", **rules, os.path.dirname(secret): "hide"}

@@ -9,11 +9,13 @@ from sandbox.paths import resolve, within_any
 from sandbox.policy import Policy, SandboxUnavailable
 from sandbox.scratch import scratch_base
 
-_REFUSED = r"(?i)permission denied|operation not permitted|read-only file system|EACCES|EROFS|EPERM"
+_REFUSED = (
+    r"(?i)permission denied|operation not permitted|read-only file system|\bE(ACCES|ROFS|PERM)\b"
+)
 _BUSY = r"(?i)resource busy|cross-device link"
-_ABSENT = r"(?i)no such file|ENOENT|directory nonexistent|cannot access|not found"
+_ABSENT = r"(?i)no such file|\bENOENT\b|directory nonexistent|cannot access|not found"
 _OFFLINE = (
-    r"(?i)network is unreachable|ENETUNREACH|EAI_AGAIN|ENOTFOUND|name resolution|"
+    r"(?i)network is unreachable|ENETUNREACH|EAI_AGAIN|\bENOTFOUND\b|name resolution|"
     r"could(n't| not) (resolve|connect)|name or service not known|failed to lookup address|"
     r"failed to establish a new connection|no such host|UnknownHostException|dial (tcp|udp)"
 )
@@ -70,7 +72,7 @@ def explain_denial(output: str, policy: Policy) -> str | None:
 
 
 def _explain_without_path(output: str, policy: Policy) -> str | None:
-    if re.search(r"(?i)read-only file system|EROFS", output):
+    if re.search(r"(?i)read-only file system|\bEROFS\b", output):
         return "a write outside the writable folders"
     if not re.search(_REFUSED, output):
         return None

@@ -49,7 +49,7 @@ _PRIVATE = {
     "XDG_CONFIG_HOME": "config",
     "XDG_STATE_HOME": "state",
     "npm_config_cache": "cache/npm",
-    "npm_config_store_dir": "cache/pnpm",
+    "XDG_DATA_HOME": "data",
     "YARN_CACHE_FOLDER": "cache/yarn",
     "GRADLE_USER_HOME": "cache/gradle",
 }
@@ -81,7 +81,8 @@ def command_environment(policy: Policy, scratch: Scratch) -> dict[str, str]:
     if policy.confined:
         defaults |= {name: f"{scratch.root}/{path}" for name, path in _PRIVATE.items()}
         defaults["JAVA_TOOL_OPTIONS"] = f"-Djava.io.tmpdir={scratch.tmpdir}"
-        if is_shareable(pip_config := os.path.expanduser("~/.config/pip/pip.conf")):
+        pip_config = os.path.expanduser("~/.config/pip/pip.conf")
+        if policy.network and is_shareable(pip_config):
             defaults["PIP_CONFIG_FILE"] = pip_config
     return defaults | inherited(policy) | {"TMPDIR": scratch.tmpdir, "PWD": policy.cwd}
 

@@ -68,13 +68,19 @@ def _lock_shared(fd: int, operation: int) -> None:
 class Watch:
     """Notices changes to paths that the back end cannot protect."""
 
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._roots = list(paths)
-        self._seen = self._look()
+    def __init__(self, paths: Iterable[str] = ()) -> None:
+        self._roots: set[str] = set()
+        self._seen: dict[str, tuple[int, ...]] = {}
+        self.add(paths)
 
-    def _look(self) -> dict[str, tuple[int, ...]]:
+    def add(self, paths: Iterable[str]) -> None:
+        new = set(paths) - self._roots
+        self._roots |= new
+        self._seen = self._look(new) | self._seen
+
+    def _look(self, roots: set[str]) -> dict[str, tuple[int, ...]]:
         seen: dict[str, tuple[int, ...]] = {}
-        for root in self._roots:
+        for root in roots:
             pending = [root]
             for _ in range(_MAX_WATCHED_ENTRIES):
                 if not pending:
@@ -90,7 +96,7 @@ class Watch:
         return seen
 
     def changes(self) -> list[str]:
-        before, self._seen = self._seen, self._look()
+        before, self._seen = self._seen, self._look(self._roots)
         return sorted({path for path, _ in before.items() ^ self._seen.items()})
 
 

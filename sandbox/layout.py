@@ -1,17 +1,16 @@
 """Turns a policy into what may be done at which path, whatever back end will enforce it."""
 
 import os
-import sys
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
 
 from sandbox.gitconfig import user_settings
-from sandbox.paths import entries, parents, within, within_any
+from sandbox.paths import entries, links, parents, within, within_any
 from sandbox.policy import Policy, SandboxUnavailable
 from sandbox.repository import find_repository
 from sandbox.scratch import scratch_base
-from sandbox.toolchains import toolchain_paths
+from sandbox.toolchains import is_shareable, shareable_configs, toolchain_paths
 
 Access = Literal["hide", "read", "guard", "write", "device"]
 Rules = dict[str, Access]
@@ -46,11 +45,12 @@ class _Host:
         closed = self.private + self.shared
         named = (path for path in dict.fromkeys(toolchain_paths(self.homes)) if os.path.isabs(path))
         real = {path: os.path.realpath(path) for path in named if os.path.exists(path)}
-        self.toolchains = {
-            path: target
+        self.toolchains = [
+            (path, needed)
             for path, target in real.items()
-            if within_any(target, closed) and not any(within(c, target) for c in closed)
-        }
+            for needed in (target, *(links(path) if target != path else ()))
+            if within_any(needed, closed) and not any(within(c, needed) for c in closed)
+        ]
 
 
 @lru_cache(maxsize=1)
@@ -83,8 +83,12 @@ class Layout:
         self.rules: Rules = dict.fromkeys([*hidden, scratch_base()], "hide")
         self.rules["/"] = "read"
         ignores = (os.path.expanduser(v) for k, v in self.git_settings if k == "core.excludesfile")
-        readable += self._granted(filter(os.path.isfile, ignores))
-        readable += [real for path, real in host.toolchains.items() if not self._in_workspace(path)]
+        readable += self._granted(
+            [*filter(os.path.isfile, ignores), *shareable_configs(policy.network)]
+        )
+        readable += [real for path, real in host.toolchains if not self._in_workspace(path)]
+        for path in (policy.cwd, *policy.readable, *policy.writable):
+            readable += links(os.path.abspath(path))  # so that it is found under the name given
         writable.append(cwd)
         if self.repository:
             readable += [self.repository.top, self.repository.common_dir]
@@ -118,10 +122,7 @@ class Layout:
         found: dict[str, str | None] = {}
         for path, stand_in in paths.items():
             real = os.path.realpath(path)
-            for step in (path, *parents(path)) if real != path else ():
-                if os.path.islink(step):
-                    folder, name = os.path.split(step)
-                    found[os.path.join(os.path.realpath(folder), name)] = None
+            found |= dict.fromkeys(links(path) if real != path else ())
             found[real] = stand_in if real == path else None
         found.pop(self.cwd, None)
         return {path: found[path] for path in found if self.access(path) == "write"}
@@ -137,6 +138,10 @@ class Layout:
             if access == "hide"
             and (within(path, self.cwd) or self.access(os.path.dirname(path)) == "write")
         ]
+
+    def needs_mount(self) -> list[str]:
+        """`--writable /tmp` knowingly opens the sessions' own folders; a cwd of /tmp does not."""
+        return [path for path in self.buried() if path != scratch_base() or within(path, self.cwd)]
 
     def mounts(self, scratch: str) -> Rules:
         """Rules for a back end that can mount one over another, parents first."""
@@ -160,14 +165,17 @@ class Layout:
         """Rules for Landlock alone, which can only add: a tree with a hole is granted in pieces."""
         hidden = [path for path, access in self.rules.items() if access == "hide"]
         rules: Rules = {"/dev/ptmx": "device", "/dev/pts": "device"}
+        # libgit2, and so cargo, gives up if this file can be seen but not read.
+        if is_shareable(git_config := os.path.expanduser("~/.gitconfig")):
+            rules |= dict.fromkeys(self._granted([git_config]), "read")
         for path, access in self.rules.items():
             if access != "hide":
-                rules |= dict.fromkeys(_around(path, hidden), access)
+                rules |= dict.fromkeys(_around(path, hidden if access == "read" else []), access)
         return rules | _essentials(scratch)
 
 
 def _essentials(scratch: str) -> Rules:
-    rules: Rules = dict.fromkeys(_DEVICES if sys.platform == "linux" else (), "device")
+    rules: Rules = dict.fromkeys(_DEVICES, "device")
     return rules | {scratch: "write"}
 
 

@@ -26,6 +26,16 @@ def resolve(folder: str, path: str) -> str:
     return os.path.realpath(os.path.join(folder, path))
 
 
+def links(path: str, depth: int = 8) -> Iterator[str]:
+    """Where each symbolic link on the way to `path` really is."""
+    for step in (path, *parents(path)) if depth else ():
+        if os.path.islink(step):
+            folder, name = os.path.split(step)
+            folder = os.path.realpath(folder)
+            yield os.path.join(folder, name)
+            yield from links(os.path.join(folder, os.readlink(step)).rstrip("/") or "/", depth - 1)
+
+
 def read_small(path: str) -> str:
     """The start of a regular file, or "". Safe on a file that a workspace supplied."""
     try:

@@ -16,6 +16,8 @@ _GRACE_SECONDS = 0.2
 _CHUNK = 1 << 16
 _LARGEST_PIPE = 1 << 20
 
+OpenSpill = Callable[[], Awaitable[tuple[str, int]]]
+
 
 class Completed(Struct, frozen=True):
     stdout: bytes
@@ -73,9 +75,7 @@ def _read_now(fd: int, size: int) -> bytes | None:
 class Capture:
     """Keeps the end of one output stream and, if it floods, spills its start to a file."""
 
-    def __init__(
-        self, fd: int, keep: int, open_spill: Callable[[], Awaitable[int]] | None = None
-    ) -> None:
+    def __init__(self, fd: int, keep: int, open_spill: OpenSpill | None = None) -> None:
         os.set_blocking(fd, False)
         self._fd, self._keep, self._open_spill = fd, keep, open_spill
         self._loop = asyncio.get_running_loop()
@@ -84,7 +84,7 @@ class Capture:
         self._opening: asyncio.Task[None] | None = None
         self._spill_fd: int | None = None
         self._at_end = False
-        self.spilled = False
+        self.spill_path: str | None = None
         self._loop.add_reader(fd, self._read)
 
     @property
@@ -107,19 +107,18 @@ class Capture:
         else:
             del self._tail[: max(0, len(self._tail) - self._keep)]
 
-    async def _start_spill(self, open_spill: Callable[[], Awaitable[int]]) -> None:
+    async def _start_spill(self, open_spill: OpenSpill) -> None:
         with contextlib.suppress(OSError, SandboxBroken):  # the tail is still worth having
-            self._spill_fd = await open_spill()
-            self.spilled = True
+            self.spill_path, self._spill_fd = await open_spill()
             self._spill(bytes(self._tail), 0)
         self._loop.add_reader(self._fd, self._read)
 
     def _spill(self, chunk: bytes, offset: int) -> None:
-        if self.spilled and self._spill_fd is not None and offset < SPILL_LIMIT:
+        if self.spill_path and self._spill_fd is not None and offset < SPILL_LIMIT:
             try:
                 os.write(self._spill_fd, chunk[: SPILL_LIMIT - offset])
             except OSError:
-                self.spilled = False
+                self.spill_path = None
 
     async def finish(self) -> bytes:
         """Takes what is in the pipe now: descendants of the command may hold it for ever."""
@@ -166,11 +165,11 @@ def abort_writer(writer: asyncio.StreamWriter | None) -> None:
 class Process:
     """A running command. With `merge`, `stderr` is empty."""
 
-    def __init__(self, group: Group) -> None:
+    def __init__(self, group: Group, limit: int) -> None:
         self._group = group
         self._pipes: list[tuple[asyncio.ReadTransport, int, asyncio.StreamReader]] = []
         self.stdin: asyncio.StreamWriter | None = None
-        self.stdout = asyncio.StreamReader()
+        self.stdout = asyncio.StreamReader(limit)
         self.stderr = asyncio.StreamReader()
 
     async def connect(self, outputs: list[int], stdin: int | None) -> None:

@@ -70,7 +70,7 @@ def _sensitive(git_dir: str, common_dir: str, top: str) -> Iterator[tuple[str, s
     yield from ((path, None) for path in included)
     # Git obeys a commondir file in any repository, and takes hooks and config from where it leads.
     yield f"{git_dir}/commondir", "./\n"
-    if top and f"{top}/.git" != git_dir:
+    if top and f"{top}/.git" != git_dir and os.path.lexists(f"{top}/.git"):
         yield f"{top}/.git", None
     if top and config.get("core.hookspath"):
         yield os.path.join(top, os.path.expanduser(config["core.hookspath"])), FOLDER

@@ -1,8 +1,10 @@
 """One session's sandbox: a keeper started on first use, and what can be asked of it."""
 
 import asyncio
+import contextlib
 import errno
 import os
+import stat
 from collections.abc import Mapping, Sequence
 
 from sandbox import environment
@@ -41,7 +43,7 @@ class Sandbox:
         self._keeper: Keeper | None = None
         self._layout: Layout | None = None
         self._stand_ins = StandIns({})
-        self._watch: Watch | None = None
+        self._watch: Watch = _parent._watch if _parent else Watch()
         self._environment: dict[str, str] = {}
         self._processes: list[Process] = []
         self._closing: asyncio.Task[None] | None = None
@@ -62,7 +64,7 @@ class Sandbox:
 
     def tampered(self) -> list[str]:
         """Paths that should be protected but are not, and that changed since the last call."""
-        return self._watch.changes() if self._watch else []
+        return self._watch.changes()
 
     async def aclose(self) -> None:
         self._closing = self._closing or asyncio.create_task(self._close())
@@ -103,6 +105,9 @@ class Sandbox:
         if not scratch.created:
             scratch.create(environment.seed_files(layout.git_settings))
         guards = layout.git_guards | layout.named_guards
+        for folder in policy.hidden:
+            with contextlib.suppress(OSError):  # only a folder that exists can be covered
+                os.makedirs(folder, 0o700)
         if backend.mounts:
             earlier, self._stand_ins = self._stand_ins, StandIns(guards)
             earlier.release()
@@ -110,7 +115,7 @@ class Sandbox:
         if backend.kind == "seatbelt":  # its rules hold for paths that do not exist yet
             rules |= dict.fromkeys(guards, "guard")
         held = rules if backend.kind in ("namespaces", "seatbelt") else {}
-        self._watch = self._watch or Watch(path for path in guards if path not in held)
+        self._watch.add([path for path in guards if path not in held])
         return arguments + backend.arguments(rules, layout.cwd, policy.network)
 
     async def _start(
@@ -138,13 +143,8 @@ class Sandbox:
         spill: bool = False,
     ) -> Completed:
         """Returns when the command itself exits. A timeout or a cancellation kills its group."""
-        spill_path = f"{self.tmpdir}/output-{os.urandom(6).hex()}.txt" if spill else ""
-
-        async def open_spill() -> int:
-            return await self.open(spill_path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-
         group, outputs, stdin_fd = await self._start(argv, env, bool(stdin), merge)
-        stdout = Capture(outputs[0], keep, open_spill if spill else None)
+        stdout = Capture(outputs[0], keep, self._open_spill if spill else None)
         stderr = None if merge else Capture(outputs[1], keep)
         writer = None
         try:
@@ -162,7 +162,7 @@ class Sandbox:
                 signal=-returncode if returncode < 0 else None,
                 timed_out=timed_out,
                 dropped=stdout.dropped,
-                spill_path=spill_path if stdout.spilled else None,
+                spill_path=stdout.spill_path,
             )
         finally:
             abort_writer(writer)
@@ -172,6 +172,13 @@ class Sandbox:
             if not group.exit.done():
                 await group.kill()
 
+    async def _open_spill(self) -> tuple[str, int]:
+        """Numbered, so that a replayed session gives the same results."""
+        while True:
+            path = f"{self.tmpdir}/output-{next(self._scratch.spill_numbers)}.txt"
+            with contextlib.suppress(FileExistsError):
+                return path, await self.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+
     async def spawn(
         self,
         argv: Sequence[str],
@@ -179,9 +186,11 @@ class Sandbox:
         env: Mapping[str, str] | None = None,
         stdin: bool = False,
         merge: bool = False,
+        limit: int = 1 << 16,
     ) -> Process:
+        """`limit` is the longest line that `stdout.readline` accepts."""
         group, outputs, stdin_fd = await self._start(argv, env, stdin, merge)
-        process = Process(group)
+        process = Process(group, limit)
         self._processes = [*(known for known in self._processes if not known.finished), process]
         try:
             await process.connect(outputs, stdin_fd)
@@ -224,6 +233,13 @@ class Sandbox:
             return await asyncio.shield(asyncio.to_thread(_list_and_close, fd))
         return _list_and_close(fd)
 
+    async def read_file(self, path: str, limit: int) -> bytes:
+        """A whole regular file of at most `limit` bytes."""
+        fd = await self.open(path, os.O_RDONLY)
+        if os.fstat(fd).st_size > _INLINE_BYTES:
+            return await asyncio.shield(asyncio.to_thread(_read_and_close, fd, path, limit))
+        return _read_and_close(fd, path, limit)
+
     async def remove(self, path: str) -> None:
         await self._ask(REMOVE, path)
 
@@ -251,5 +267,20 @@ class Sandbox:
 def _list_and_close(fd: int) -> list[str]:
     try:
         return os.listdir(fd)
+    finally:
+        os.close(fd)
+
+
+def _read_and_close(fd: int, path: str, limit: int) -> bytes:
+    try:
+        status = os.fstat(fd)
+        if not stat.S_ISREG(status.st_mode):
+            number = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EINVAL
+            raise OSError(number, "Not a regular file", path)
+        with open(fd, "rb", closefd=False) as file:
+            data = file.read(limit + 1) if status.st_size <= limit else None
+        if data is None or len(data) > limit:
+            raise OSError(errno.EFBIG, f"Larger than {limit:,} bytes", path)
+        return data
     finally:
         os.close(fd)

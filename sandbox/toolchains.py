@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 
-from sandbox.paths import entries, read_small
+from sandbox.paths import read_small
 
 _UNDER_HOME = (
     ".pyenv", ".local/bin", ".local/lib", ".local/include", ".local/pipx", ".virtualenvs",
@@ -25,8 +25,7 @@ _ROOT_VARIABLES = (
     "JAVA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE",
     "NODE_EXTRA_CA_CERTS", "GIT_SSL_CAINFO", "PIP_CERT",
 )  # fmt: skip
-# These name mirrors, and are readable unless they also seem to hold a credential.
-_CONFIGS = (".npmrc", ".pip/pip.conf", ".config/pip/pip.conf", ".m2/settings.xml")
+_MIRROR_CONFIGS = ("~/.npmrc", "~/.pip/pip.conf", "~/.config/pip/pip.conf")
 _CREDENTIAL = r"(?i)token|passw|passphrase|secret|auth|key|header|credential|://[^/\s]*@"
 
 
@@ -43,14 +42,17 @@ def is_shareable(config: str) -> bool:
     return bool(text) and not re.search(_CREDENTIAL, text)
 
 
+def shareable_configs(network: bool) -> list[str]:
+    """Settings that builds depend on, unless they seem to hold a credential too."""
+    configs = (cargo_config(), "~/.m2/settings.xml", *_MIRROR_CONFIGS * network)
+    return list(filter(is_shareable, map(os.path.expanduser, configs)))
+
+
 def toolchain_paths(homes: list[str]) -> Iterator[str]:
     """Candidates: they may be absent, or be links."""
     for home in homes:
-        present = {entry.name for entry in entries(home)}
-        yield from (f"{home}/{path}" for path in _UNDER_HOME if path.split("/")[0] in present)
-        yield from filter(is_shareable, (f"{home}/{path}" for path in _CONFIGS))
+        yield from (f"{home}/{path}" for path in _UNDER_HOME)
     yield from (f"{cargo_home()}/{path}" for path in _UNDER_CARGO_HOME)
-    yield from filter(is_shareable, [cargo_config()])
     yield from (os.environ.get(name, "") for name in _ROOT_VARIABLES)
     yield from (sys.prefix, sys.base_prefix, "/etc/resolv.conf", "/run/current-system")
     for folder in os.environ.get("PATH", "").split(":"):

@@ -48,7 +48,9 @@ def bubblewrap(rules: Rules, network: bool) -> list[str]:
             command += ["--dev", path, "--tmpfs", "/dev/shm"]
         elif access == "hide":
             command += ["--tmpfs", path]
-        elif access != "device" and not os.path.islink(path):
+        elif os.path.islink(path):
+            command += ["--symlink", os.readlink(path), path] * (access == "read")
+        elif access != "device":
             command += ["--bind" if access == "write" else "--ro-bind", path, path]
     command += ["--ro-bind", keeper.PROGRAM, keeper.PROGRAM, "--proc", "/proc"]
     for path in ["/proc", *(path for path, access in rules.items() if access == "hide")]:

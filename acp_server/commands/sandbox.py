@@ -1,0 +1,116 @@
+"""`acp-harness sandbox -- COMMAND`: one command, confined as the `bash` tool's would be."""
+
+import argparse
+import asyncio
+import os
+import re
+import signal
+import sys
+import threading
+from contextlib import aclosing, suppress
+
+from acp_server import options
+from harness_core.errors import HarnessError
+from harness_core.kernel import Scope
+from harness_core.plugins.confinement import POLICY
+from sandbox import Process, Sandbox, SandboxBroken, SandboxUnavailable, explain_denial, probe
+
+NO_SANDBOX, NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 125, 126, 127, 128
+CHUNK = 1 << 16
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--cwd", metavar="DIR", default=".", help="the workspace (default: here)")
+    options.add_options(parser, (*options.SANDBOX_OPTIONS, *options.COMPOSITION))
+    parser.add_argument(
+        "command",
+        nargs=argparse.REMAINDER,
+        metavar="-- COMMAND",
+        help="a program and its arguments, or one quoted line for bash",
+    )
+
+
+def main(arguments: argparse.Namespace) -> int:
+    argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    cwd = os.path.abspath(arguments.cwd)
+    if not argv:
+        raise HarnessError("invalid", "no command; give one, as in `acp-harness sandbox -- make`")
+    if not os.path.isdir(cwd):
+        raise HarnessError("invalid", f"{cwd} is not a folder; give --cwd one that is")
+    is_shell_line = len(argv) == 1 and re.search(r"[\s;&|<>$]", argv[0])
+    if is_shell_line and not os.path.exists(os.path.join(cwd, argv[0])):
+        argv = ["bash", "-c", "--", *argv]
+    root = options.start(arguments, options.rows_of(arguments, "acp"))
+    try:
+        return asyncio.run(_run(root, cwd, argv))
+    except (SandboxUnavailable, SandboxBroken) as error:
+        _say(str(error))
+        return NO_SANDBOX
+
+
+def _say(message: str) -> None:
+    print(f"acp-harness: {message}", file=sys.stderr)
+
+
+async def _run(root: Scope, cwd: str, argv: list[str]) -> int:
+    async with aclosing(root), aclosing(Sandbox(root.get(POLICY)(cwd))) as sandbox:
+        await probe(sandbox.policy)
+        try:
+            process = await sandbox.spawn(argv, stdin=True)
+        except OSError as error:
+            _say(f"cannot run {argv[0]}: {error.strerror}")
+            return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE
+        status, output = await _attend(process)
+        if status and (refused := explain_denial(output, sandbox.policy)):
+            _say(f"the sandbox denied {refused}; see --network, --writable and --readable")
+        for path in sandbox.tampered():
+            _say(f"{path} changed, and this kernel cannot protect it")
+        return status
+
+
+async def _attend(process: Process) -> tuple[int, str]:
+    """Relays through pipes, so that the command never holds the caller's terminal or files."""
+    loop = asyncio.get_running_loop()
+    interrupted: asyncio.Future[int] = loop.create_future()
+
+    def interrupt(number: int) -> None:
+        if not interrupted.done():
+            interrupted.set_result(-number)
+
+    async def relay(stream: asyncio.StreamReader, fd: int) -> bytes:
+        tail = b""
+        try:
+            with open(fd, "wb", closefd=False) as sink:
+                while chunk := await stream.read(CHUNK):
+                    tail = (tail + chunk)[-CHUNK:]
+                    sink.write(chunk)
+                    sink.flush()
+        except OSError:
+            interrupt(signal.SIGPIPE)
+        return tail
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, interrupt, number)
+    assert process.stdin
+    threading.Thread(target=_feed, args=(process.stdin, loop), daemon=True).start()
+    tails = asyncio.gather(relay(process.stdout, 1), relay(process.stderr, 2))
+    ended = asyncio.create_task(process.wait())
+    await asyncio.wait([ended, interrupted], return_when=asyncio.FIRST_COMPLETED)
+    await process.kill()
+    output = b"\n".join(await tails).decode(errors="replace")
+    returncode = interrupted.result() if interrupted.done() else await ended
+    return (returncode if returncode >= 0 else SIGNALLED - returncode), output
+
+
+def _feed(stdin: asyncio.StreamWriter, loop: asyncio.AbstractEventLoop) -> None:
+    """In a thread, since our stdin may be a file, which an event loop cannot wait on."""
+
+    async def send(chunk: bytes) -> None:
+        stdin.write(chunk)
+        await stdin.drain()
+
+    with suppress(Exception):  # the command, and then the loop, may end first
+        with suppress(OSError):
+            while (chunk := os.read(0, CHUNK)) and not stdin.is_closing():
+                asyncio.run_coroutine_threadsafe(send(chunk), loop).result()
+        loop.call_soon_threadsafe(stdin.close)

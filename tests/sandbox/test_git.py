@@ -1,0 +1,210 @@
+"""Git works wherever the workspace sits in a repository, and nothing is left for it to run."""
+
+import pytest
+
+from tests.sandbox.kernels import Kernel
+from tests.sandbox.world import SECRET
+
+COMMIT = "git checkout -qb topic; echo two > new; git add new; git commit -qm two"
+with_mounts = pytest.mark.parametrize("kernel", [Kernel()], ids=str)
+without_mounts = pytest.mark.parametrize("kernel", [Kernel(refuses="unshare")], ids=str)
+either = pytest.mark.parametrize(
+    "kernel", [Kernel(), Kernel(refuses="unshare", user=True), Kernel(abi=0)], ids=str
+)
+
+
+def allowed(world, sandbox, *scripts):
+    return [script for script in scripts if world.sh(script, sandbox).exit_code == 0]
+
+
+def add_worktree(world, name):
+    world.host(f"git worktree add -q ../{name}")
+    return world.root / name
+
+
+def add_submodule(world):
+    world.repository(world.neighbour)
+    world.repository()
+    world.host("git -c protocol.file.allow=always submodule add -q ../neighbour libs/sub")
+    world.host("git commit -qm sub")
+
+
+@either
+def test_a_linked_worktree_commits_while_its_siblings_are_busy(world):
+    world.repository()
+    mine, other = add_worktree(world, "mine"), add_worktree(world, "other")
+    sandbox = world.open(cwd=mine)
+    world.ok("git status", sandbox)
+    world.host("git commit -q --allow-empty -m busy; git config a.b c; git gc -q", other)
+    add_worktree(world, "late")
+
+    world.ok(f"{COMMIT}; git merge -q other -m merged", sandbox)
+
+    assert world.host("git log -1 --format='%s by %an' topic") == "merged by Test Person"
+    common = world.cwd / ".git"
+    assert not allowed(
+        world,
+        sandbox,
+        *(f"echo >> {common}/{name}" for name in ("config", "hooks/x", "HEAD", "index")),
+        *(f"echo >> {common}/worktrees/{name}/commondir" for name in ("other", "late")),
+        f"echo . > {common}/commondir",
+        f"cat {other}/file",
+    )
+    assert sandbox.tampered() == []
+
+
+@with_mounts
+def test_a_linked_worktree_cannot_be_redirected(world):
+    world.repository()
+    world.host("git config extensions.worktreeConfig true")
+    sandbox = world.open(cwd=add_worktree(world, "mine"))
+    own = world.cwd / ".git/worktrees/mine"
+    names = ("commondir", "gitdir", "config.worktree")
+    assert not allowed(
+        world, sandbox, "echo > .git", "rm .git", *(f"echo > {own}/{n}" for n in names)
+    )
+
+
+@either
+@pytest.mark.parametrize(
+    "forgery",
+    [
+        "echo 'gitdir: ../neighbour/.git' > .git",
+        "echo 'gitdir: ../neighbour/.git/worktrees/theirs' > .git",
+        "ln -s ../neighbour/.git .git",
+        "git init -q; echo ../../neighbour/.git > .git/commondir",
+        "git init -q; rm -r .git/objects; ln -s ../../neighbour/.git/objects .git/objects",
+        "mkfifo .git",
+    ],
+)
+def test_a_forged_pointer_opens_nobody_elses_repository(world, forgery):
+    world.repository(world.neighbour)
+    world.host("git worktree add -q ../theirs", world.neighbour)
+    world.host(forgery)
+    theirs = world.neighbour / ".git"
+    assert not allowed(world, None, f"cat {theirs}/config", f"touch {theirs}/objects/x")
+
+
+@either
+def test_a_subfolder_reads_the_whole_repository_and_commits(world):
+    world.repository()
+    subfolder = world.folder("work/part")
+    world.hand_over()
+    sandbox = world.open(cwd=subfolder)
+    assert world.ok(f"{COMMIT}; cat ../file", sandbox) == "one"
+    assert not allowed(world, sandbox, "echo x > ../file")
+
+
+@either
+def test_a_home_that_is_a_repository_stays_closed(world):
+    world.repository(world.home)
+    assert not allowed(
+        world, world.open(cwd=world.folder("home/p")), "cat ~/file", "cat ~/.git/HEAD"
+    )
+
+
+@with_mounts
+def test_submodules_and_other_worktrees_are_guarded_too(world):
+    add_submodule(world)
+    world.host("git worktree add -q trees/inner")
+    module = ".git/modules/libs/sub"
+    assert not allowed(
+        world,
+        None,
+        *(f"echo >> {module}/{name}" for name in ("config", "hooks/x", "commondir")),
+        *(f"mv {path} {path}-old" for path in (".git/modules", module, "libs", "libs/sub/.git")),
+        "echo >> libs/sub/.git",
+        "echo >> trees/inner/.git",
+        "echo >> .git/worktrees/inner/commondir",
+    )
+    world.ok(f"cd libs/sub; {COMMIT}; cd ../..; git commit -qam bump")
+
+
+@either
+def test_a_submodule_can_be_the_workspace(world):
+    add_submodule(world)
+    sandbox = world.open(cwd=world.cwd / "libs/sub")
+    world.ok(COMMIT, sandbox)
+    assert not allowed(world, sandbox, f"echo >> {world.cwd}/.git/config")
+
+
+@with_mounts
+def test_hooks_and_config_are_guarded_wherever_the_repository_keeps_them(world):
+    world.repository()
+    world.host(
+        "mkdir -p tools/hooks linked; touch shared.cfg; rm -r .git/hooks;"
+        "ln -s ../linked .git/hooks;"
+        "git config include.path ../shared.cfg; git config -f shared.cfg core.hooksPath tools/hooks"
+    )
+    assert not allowed(
+        world,
+        None,
+        *(f"echo >> {path}" for path in ("tools/hooks/x", "shared.cfg", "linked/x")),
+        "mv tools old",
+        "rm .git/hooks",
+    )
+
+
+@with_mounts
+def test_a_missing_hooks_folder_cannot_be_supplied(world):
+    world.host("git init -q --template=")
+    assert not allowed(world, None, "mkdir -p .git/hooks; echo > .git/hooks/x")
+
+
+@with_mounts
+def test_a_config_that_the_parent_replaces_is_guarded_again(world):
+    world.repository()
+    world.ok("true")
+    world.host("git config from.parent yes")
+    assert not allowed(world, None, "echo >> .git/config", "git config a.b c")
+    assert world.ok("git config from.parent") == "yes"
+
+
+@with_mounts
+def test_the_stand_in_lasts_as_long_as_any_session_and_disturbs_nobody(world):
+    world.repository()
+    first, second = world.open(), world.open()
+    world.ok("true", first)
+    world.ok("true", second)
+    world.host(f"{COMMIT}; git worktree add -q ../beside; git fsck; git gc -q")
+    world.do(first.aclose())
+    assert not allowed(world, second, "echo x > .git/commondir")
+    world.do(second.aclose())
+    assert not (world.cwd / ".git/commondir").exists()
+
+
+@without_mounts
+def test_without_mounts_a_change_is_reported_once_and_never_reverted(world):
+    world.repository()
+    world.ok(COMMIT)
+    assert world.sandbox.tampered() == []
+    world.ok("echo x > .git/hooks/pre-push; git config a.b c; echo . > .git/commondir")
+    changed = [f"{world.cwd}/.git/{name}" for name in ("commondir", "config", "hooks/pre-push")]
+    assert world.sandbox.tampered() == changed
+    assert world.sandbox.tampered() == []
+    world.do(world.sandbox.aclose())
+    assert (world.cwd / ".git/hooks/pre-push").exists()
+
+
+def test_commands_get_the_users_identity_and_none_of_their_tokens(world):
+    world.write(world.home / "job.cfg", '[User]\r\n\tEmail = "at@work.example" ; at work\r\n')
+    world.write(world.home / ".config/git/ignore", "*.scratch\n")
+    with (world.home / ".gitconfig").open("a") as config:
+        config.write(f'[includeIf "gitdir:{world.cwd}/"]\npath = ~/job.cfg\n')
+        config.write(f"[github]\ntoken = {SECRET}\n[commit]\ngpgsign = true\n")
+    world.host("git init -q")
+
+    world.ok("touch a a.scratch; git add .; git commit -qm x")
+
+    assert world.ok("git log --format='%an %ae'; git ls-files") == "Test Person at@work.example\na"
+    assert SECRET not in world.ok("git config --list")
+
+
+def test_the_workspaces_git_settings_run_nothing_outside(world):
+    world.repository()
+    world.host(f"git config core.fsmonitor 'touch {world.neighbour}/ran'")
+    world.probe()
+    world.sh("git status")
+    assert not (world.neighbour / "ran").exists()
+    world.host("git status")
+    assert (world.neighbour / "ran").exists()

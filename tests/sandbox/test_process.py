@@ -1,0 +1,241 @@
+"""Commands: their output, their end, and that none outlives its sandbox."""
+
+import asyncio
+import concurrent.futures
+import errno
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from sandbox import Sandbox, SandboxBroken, keeper
+from sandbox.process import SPILL_LIMIT
+from tests.sandbox.kernels import Kernel
+from tests.sandbox.world import eventually, sleepers, unique_seconds
+
+everywhere = pytest.mark.parametrize(
+    "kernel", [Kernel(), Kernel(refuses="unshare"), Kernel(2, "mount"), Kernel(abi=0)], ids=str
+)
+FULL_ACCESS = "danger-full-access"
+
+
+def test_a_command_gets_its_input_and_gives_both_streams_and_its_status(world):
+    data = os.urandom(300_000)
+    argv = ["sh", "-c", 'cat; printf "$A$1" >&2; exit 3', "sh", ""]
+    result = world.do(world.sandbox.run(argv, stdin=data, env={"A": "é"}, keep=len(data)))
+    assert (result.stdout, result.stderr) == (data, "é".encode())
+    assert (result.exit_code, result.signal, result.timed_out) == (3, None, False)
+
+
+def test_input_is_empty_by_default_and_need_not_be_read(world):
+    assert world.ok("cat; echo end") == "end"
+    assert world.ok("echo unread", stdin=bytes(5_000_000)) == "unread"
+
+
+def test_commands_that_cannot_start_raise_the_systems_error(world):
+    with pytest.raises(FileNotFoundError, match="no-such-program"):
+        world.do(world.sandbox.run(["no-such-program"]))
+    for argument, number in {"a\0b": errno.EINVAL, "x" * 3_000_000: errno.E2BIG}.items():
+        with pytest.raises(OSError) as caught:
+            world.do(world.sandbox.run(["echo", argument]))
+        assert caught.value.errno == number
+    world.write(world.cwd / "bin/mine", "#!/bin/sh\necho found").chmod(0o755)
+    assert world.do(world.sandbox.run(["mine"], env={"PATH": "bin"})).stdout == b"found\n"
+
+
+def test_commands_inherit_no_descriptor_blocked_signal_or_raised_limit(world, monkeypatch):
+    monkeypatch.setattr(keeper, "OPEN_FILES", 333)
+    with open(os.devnull) as leak:
+        os.set_inheritable(leak.fileno(), True)
+        assert world.ok("ls /proc/$$/fd; ulimit -Sn").split() == ["0", "1", "2", "333"]
+    assert world.sh("yes | head -1; echo ${PIPESTATUS[0]}").stdout == b"y\n141\n"
+    assert world.sh("kill -USR1 $$").signal == signal.SIGUSR1
+
+
+def test_a_timeout_is_reported_apart_from_the_status(world):
+    result = world.sh("trap 'echo bye; exit 0' TERM; sleep 60 & wait", timeout=0.5)
+    assert (result.timed_out, result.exit_code, result.stdout) == (True, 0, b"bye\n")
+
+
+def test_cancelling_kills_a_group_that_ignores_sigterm(world):
+    seconds = unique_seconds()
+    running = world.start(world.sandbox.run(["sh", "-c", f"trap '' TERM; sleep {seconds} & wait"]))
+    eventually(lambda: sleepers(seconds))
+    running.cancel()
+    eventually(lambda: not sleepers(seconds), seconds=3)
+    assert world.ok("echo next") == "next"
+
+
+def test_cancelling_at_any_moment_leaves_no_process_or_descriptor(world):
+    seconds = unique_seconds()
+    world.probe()
+    time.sleep(0.1)
+    before = psutil.Process().num_fds()
+
+    async def cancel_after(turns):
+        sandbox = Sandbox(world.policy())
+        if turns % 2:
+            await sandbox.stat(".")
+        uses = (sandbox.run(["sleep", seconds], stdin=b"x"), sandbox.write_file("f", b"x"))
+        tasks = [asyncio.create_task(use) for use in uses]
+        for _ in range(turns * turns):
+            await asyncio.sleep(0)
+        for task in tasks:
+            task.cancel()
+        await asyncio.wait(tasks)
+        assert set(await sandbox.listdir(".")) <= {"f"}
+        await asyncio.to_thread(eventually, lambda: not sleepers(seconds))
+        await sandbox.aclose()
+
+    for turns in range(24):
+        world.do(cancel_after(turns))
+    eventually(lambda: psutil.Process().num_fds() <= before)
+
+
+def test_a_flood_keeps_its_end_and_spills_its_start(world):
+    whole = "".join(f"{n}\n" for n in range(1, 100_001)).encode()
+    result = world.sh("seq 100000", keep=100, spill=True)
+    assert (result.stdout, result.dropped) == (whole[-100:], len(whole) - 100)
+    assert world.sh(f"cat {result.spill_path}", keep=len(whole)).stdout == whole
+    assert os.stat(result.spill_path).st_mode & 0o777 == 0o600
+    assert world.sh("seq 10", spill=True).spill_path is None
+
+
+def test_an_endless_flood_is_bounded_and_starves_nobody(world):
+    flood = world.start(world.sandbox.run(["yes"], timeout=1))
+    assert world.ok("echo meanwhile") == "meanwhile"
+    assert len(flood.result().stdout) == 64_000
+    result = world.sh(f"yes | head -c {SPILL_LIMIT + 999_999}", spill=True)
+    assert os.path.getsize(result.spill_path) == SPILL_LIMIT
+
+
+def test_a_background_server_may_keep_printing_and_a_later_command_can_stop_it(world):
+    pid = world.ok(
+        "(until [ -e go ]; do sleep .01; done; seq 30000; touch on; exec sleep 60) & echo $!"
+    )
+    world.ok("touch go")
+    eventually((world.cwd / "on").exists)
+    world.ok(f"kill {pid}")
+
+
+def test_a_spawned_process_converses_and_can_be_stopped_unread(world):
+    async def story():
+        cat = await world.sandbox.spawn(["cat"], stdin=True)
+        cat.stdin.write(b"hello\n")
+        assert await cat.stdout.readline() == b"hello\n"
+        cat.stdin.close()
+        assert (await cat.wait(), await cat.stderr.read()) == (0, b"")
+
+        flood = await world.sandbox.spawn(["yes"], merge=True)
+        await flood.stdout.readline()
+        await flood.kill()
+        assert await flood.wait() == -signal.SIGTERM
+        assert set(await flood.stdout.read()) <= set(b"y\n")
+
+    world.do(story())
+
+
+def test_killing_a_job_whose_shell_has_gone_stops_what_it_left(world):
+    seconds = unique_seconds()
+    job = world.do(world.sandbox.spawn(["sh", "-c", f"sleep {seconds} &"]))
+    assert world.do(job.wait()) == 0
+    eventually(lambda: sleepers(seconds))
+    world.do(job.kill())
+    eventually(lambda: not sleepers(seconds))
+
+
+@everywhere
+@pytest.mark.parametrize("mode", ["workspace-write", FULL_ACCESS])
+def test_nothing_outlives_the_session(world, mode):
+    seconds = unique_seconds()
+    sandbox = world.open(mode=mode)
+    stubborn = "mkdir -p $TMPDIR/a/b; chmod 0 $TMPDIR/a; trap '' TERM HUP"
+    assert (
+        world.ok(f"{stubborn}; setsid sh -c 'setsid sleep {seconds} & wait' & echo ok", sandbox)
+        == "ok"
+    )
+    job = world.do(sandbox.derive(sandbox.policy).spawn(["sleep", seconds]))
+    eventually(lambda: len(sleepers(seconds)) == 2)
+
+    world.do(sandbox.aclose())
+
+    assert not sleepers(seconds)
+    assert world.do(job.wait()) == -signal.SIGKILL
+    assert not os.path.exists(os.path.dirname(sandbox.tmpdir))
+    with pytest.raises(SandboxBroken, match="closed"):
+        world.sh("true", sandbox)
+
+
+@everywhere
+@pytest.mark.parametrize("mode", ["workspace-write", FULL_ACCESS])
+def test_nothing_outlives_a_server_killed_in_mid_command(world, mode):
+    seconds = unique_seconds()
+    script = f"setsid sleep {seconds} & sleep {seconds}"
+    code = (
+        "import asyncio; from sandbox import *;"
+        f"asyncio.run(Sandbox({world.policy(mode=mode)!r}).run(['sh', '-c', {script!r}]))"
+    )
+    with world.call(subprocess.Popen, [sys.executable, "-c", code]) as server:
+        try:
+            eventually(lambda: len(sleepers(seconds)) == 2)
+        finally:
+            server.kill()
+    eventually(lambda: not sleepers(seconds) and not list(world.temp.glob("*/*")), seconds=3)
+
+
+@everywhere
+def test_no_command_can_break_the_keeper_or_pass_for_its_failure(world):
+    world.ok("echo kept > $TMPDIR/note")
+    for attack in (
+        "kill -KILL $PPID",
+        "kill -STOP $PPID",
+        "prlimit --pid $PPID --nofile=0",
+        "echo x > /proc/$PPID/fd/3",
+        "echo x >&3",
+        "kill -KILL 0",
+    ):
+        world.sh(attack)
+    assert world.sh("echo 'Landlock: Function not implemented'; exit 125").exit_code == 125
+    assert world.ok("cat $TMPDIR/note") == "kept"
+
+
+@everywhere
+@pytest.mark.parametrize("victim", ["keeper", "warden"])
+def test_a_keeper_that_dies_is_an_error_and_the_next_use_starts_another(world, victim):
+    if victim == "warden" and not world.kernel.abi:
+        pytest.skip("bubblewrap stands between the warden and the keeper")
+    seconds = unique_seconds()
+    script = f"echo kept > $TMPDIR/note; exec sleep {seconds}"
+    running = world.start(world.sandbox.run(["sh", "-c", script]))
+    eventually(lambda: sleepers(seconds))
+    [command] = sleepers(seconds)
+    command.parents()[victim == "warden"].kill()
+
+    with pytest.raises(SandboxBroken, match="died"):
+        running.result(10)
+    assert world.ok("cat $TMPDIR/note") == "kept"
+    if victim == "warden" and world.kernel.refuses:
+        command.kill()  # with no PID namespace, only the warden could have
+    eventually(lambda: not sleepers(seconds))
+
+
+def test_sessions_at_once_are_apart_and_give_back_their_descriptors_and_processes(world):
+    me = psutil.Process()
+    world.probe()
+    eventually(lambda: not me.children())
+    before = me.num_fds()
+    sandboxes = [world.open() for _ in range(100)]
+
+    uses = [world.start(box.run(["mktemp"])) for box in sandboxes for _ in range(2)]
+    assert {use.result(60).exit_code for use in uses} == {0}
+    assert len(me.children()) == 100
+    eventually(lambda: me.num_fds() <= before + 100)
+    assert world.sh(f"cat {sandboxes[1].tmpdir}/*", sandboxes[0]).exit_code == 1
+
+    concurrent.futures.wait([world.start(box.aclose()) for box in sandboxes])
+    assert me.num_fds() <= before
+    assert not me.children()
