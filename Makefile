@@ -15,6 +15,7 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict
 	$(BIN)/lint-imports
+	$(BIN)/python docs/reference/generate.py --check
 
 clients: $(READY)
 	$(BIN)/pytest -q -m clients $(ARGS)

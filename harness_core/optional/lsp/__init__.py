@@ -115,7 +115,8 @@ class Servers:
                 found = await client.diagnostics(document["uri"])
                 lines = [_diagnostic(asked.file_path, each) for each in found[:MAX_SHOWN]]
             else:
-                at = {"position": _position(document["text"], asked)}
+                encoding = client.capabilities.get("positionEncoding")
+                at = {"position": _position(document["text"], asked, encoding)}
                 params = named | at | {"context": {"includeDeclaration": True}}
                 answer = await client.request(f"textDocument/{asked.operation}", params)
                 found = [answer] if isinstance(answer, dict) else answer or []
@@ -147,15 +148,16 @@ def _uri(path: str) -> str:
     return "file://" + quote(path)
 
 
-def _position(text: str, asked: Arguments) -> Json:
-    """Models miscount columns, and the protocol counts them in UTF-16 units."""
+def _position(text: str, asked: Arguments, encoding: str | None) -> Json:
+    """The model names the symbol and we find its column, since models miscount them."""
     line = "".join(_LINE_BREAK.split(text)[asked.line - 1 : asked.line])
     found = asked.symbol and re.search(rf"(?<!\w){re.escape(asked.symbol)}(?!\w)", line)
     if not found:
         problem = f"the symbol {asked.symbol!r} is not on line {asked.line}"
         raise ToolError("LSP_NO_SYMBOL", problem, "give a symbol and the number of a line with it")
     before = line[: found.start() + asked.symbol.rfind(".") + 1]
-    return {"line": asked.line - 1, "character": len(before.encode("utf-16-le")) // 2}
+    column = len(before) if encoding == "utf-32" else len(before.encode("utf-16-le")) // 2
+    return {"line": asked.line - 1, "character": column}
 
 
 def _diagnostic(name: str, found: Json) -> str:

@@ -47,7 +47,11 @@ class LanguageClient:
             "processId": None,
             "rootUri": root_uri,
             "workspaceFolders": [{"uri": root_uri, "name": "workspace"}],
-            "capabilities": {"textDocument": {"publishDiagnostics": {}, "diagnostic": {}}},
+            "capabilities": {
+                # Some servers count code points whatever was agreed, so that comes first.
+                "general": {"positionEncodings": ["utf-32", "utf-16"]},
+                "textDocument": {"publishDiagnostics": {}, "diagnostic": {}},
+            },
         }
         self.capabilities = (await self.request("initialize", params))["capabilities"]
         self.notify("initialized", {})
