@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import chain, repeat
 
 from harness_core.api import ToolError
@@ -13,6 +13,7 @@ MAX_REPLACEMENTS = 100_000
 DIFF_CHARACTERS = 32_000
 _DIFF_LINES = 1_000  # difflib is quadratic or worse
 _CONTEXT = 3
+_PIECE_BYTES = 1 << 16
 _CRLF = b"\r\n"
 _NOT_UTF8 = "the file is not UTF-8, and \ufffd stands for bytes that cannot be shown"
 
@@ -39,13 +40,22 @@ def edited(data: bytes, old_text: str, new_text: str, every: bool) -> tuple[byte
     literal = b"\r" in old and old in data
     if not literal:
         old, new = old.replace(_CRLF, b"\n"), new.replace(_CRLF, b"\n")
-    view = data if literal else data.replace(_CRLF, b"\n")
+    view = data if literal or b"\r" not in data else b"".join(_with_lf(data))
     count = _count_places(view, old, every)
     if count > MAX_REPLACEMENTS or count * (len(new) - len(old)) > MAX_FILE_BYTES:
         raise ToolError("FS_TOO_LARGE", f"{count} such replacements are too many", "use bash")
     if len(view) == len(data):
         return data.replace(old, new), count
     return b"".join(_spliced(data, view, old, new)), count
+
+
+def _with_lf(data: bytes) -> Iterator[bytes]:
+    """In pieces, because one long call would keep the event loop from the interpreter."""
+    start = 0
+    while start < len(data):
+        stop = data.find(b"\n", start + _PIECE_BYTES) + 1 or len(data)
+        yield data[start:stop].replace(_CRLF, b"\n")
+        start = stop
 
 
 def _is_utf8(data: bytes) -> bool:
@@ -101,14 +111,19 @@ def _advance(data: bytes, offset: int, size: int) -> int:
 
 
 def _shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
-    head = _shared_start(old, new)
-    return head, _shared_start(old[head:][::-1], new[head:][::-1])
+    """How many bytes are the same at the start, and how many of the rest at the end."""
+    most = min(len(old), len(new))
+    head = _longest(most, lambda near, far: old[near:far] == new[near:far])
+    tail = _longest(
+        most - head, lambda near, far: old[-far : -near or None] == new[-far : -near or None]
+    )
+    return head, tail
 
 
-def _shared_start(old: bytes, new: bytes) -> int:
-    size, step = 0, 1 << 16
+def _longest(most: int, same: Callable[[int, int], bool]) -> int:
+    size, step = 0, _PIECE_BYTES
     while step:
-        if size + step <= len(old) and new.startswith(old[size : size + step], size):
+        if size + step <= most and same(size, size + step):
             size += step
         else:
             step //= 2

@@ -30,6 +30,12 @@ def test_an_edit_has_the_typed_effect_and_keeps_every_byte_around_it():
     assert tried > 5_000
 
 
+def test_an_edit_deep_in_a_large_crlf_file_lands_in_its_place():
+    data = b"".join(b"%d\r\n" % number for number in range(200_000))
+    result, _ = edited(data, "\n150000\n150001\n", "\nnew\n", every=False)
+    assert result == data.replace(b"150000\r\n150001", b"new")
+
+
 def test_a_typed_carriage_return_is_taken_literally_where_the_file_has_it():
     assert edited(b"a\r\nb\r\n", "\r\n", "\n", every=True) == (b"a\nb\n", 2)
     assert edited(b"a\nb\n", "a\r\nb", "c\r\nd", every=False) == (b"c\nd\n", 1)
