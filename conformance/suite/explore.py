@@ -8,6 +8,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import NamedTuple
 
 import hypothesis
@@ -20,6 +21,7 @@ from conformance.suite.subjects import Subject
 
 RULES_PER_RUN = 50
 RUNS_PER_SEED = 20
+SHRINKING_PATIENCE = 5
 
 
 class Breach(NamedTuple):
@@ -81,27 +83,30 @@ def explore(subject: Subject, findings: Findings, seed: int, enough: Callable[[]
 
 def shrink(subject: Subject, held: Property, breach: Breach, seconds: float) -> Breach:
     """The shortest transcript that still breaks the property, of those found in the time."""
+
+    def attempt(steps: list[Step], patience: float) -> Breach | None:
+        parent = replay(subject._replace(patience=patience), steps)
+        problem = parent.tally.breaches.get(held)
+        return Breach(problem, parent.steps) if problem else None
+
     deadline = time.monotonic() + seconds
-    size = len(breach.steps) // 2 or 1
-    while time.monotonic() < deadline:
-        for steps in _smaller(breach.steps, size):
-            if problem := (parent := replay(subject, steps)).tally.breaches.get(held):
-                breach = Breach(problem, parent.steps)
-                size = min(size, len(breach.steps) // 2 or 1)
-                break
-            if time.monotonic() > deadline:
-                return breach
+    hasty = min(subject.patience, SHRINKING_PATIENCE)
+    best, size = breach, len(breach.steps) // 2
+    while size and time.monotonic() < deadline:
+        in_time = takewhile(lambda _: time.monotonic() < deadline, _smaller(best.steps, size))
+        if smaller := next(filter(None, (attempt(steps, hasty) for steps in in_time)), None):
+            best, size = smaller, min(size, len(smaller.steps) // 2)
         else:
-            if size == 1:
-                break
             size //= 2
-    return breach
+    if best is not breach and "timed out" in best.problem:  # haste may be all that it shows
+        return attempt(best.steps, subject.patience) or breach
+    return best
 
 
 def _smaller(steps: list[Step], size: int) -> Iterator[list[Step]]:
     """The transcript without `size` steps, and at last with simpler steps. `start` stays."""
-    for end in range(len(steps), 1, -size):
-        yield steps[: max(1, end - size)] + steps[end:]
+    for first in range(1, len(steps), size):
+        yield steps[:first] + steps[first + size :]
     for index, (action, arguments) in enumerate(steps if size == 1 else ()):
         script = arguments.get("script", [])
         changes = [{"script": script[:n] + script[n + 1 :]} for n in range(len(script))]

@@ -6,7 +6,8 @@ The logs are read as the format's documentation says, with none of the server's 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from os.path import commonprefix
+from itertools import takewhile
+from operator import eq
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +42,12 @@ def judge_logs(
 
 def _divergence(seen: str, logged: Iterable[str]) -> tuple[str, str]:
     """The request and the logged one most like it, from where they part."""
-    nearest = max(logged, key=lambda each: len(commonprefix([seen, each])), default="")
-    start = max(0, len(commonprefix([seen, nearest])) - 80)
+
+    def shared(other: str) -> int:
+        return sum(takewhile(bool, map(eq, seen, other)))
+
+    nearest = max(logged, key=shared, default="")
+    start = max(0, shared(nearest) - 80)
     return seen[start : start + 250], nearest[start : start + 250]
 
 
