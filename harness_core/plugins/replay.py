@@ -150,7 +150,8 @@ def replace_provider(rows: Mapping[str, Row]) -> None:
 async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) -> Replayed:
     """Nobody is there to ask, so no permission is granted."""
     contents = await asyncio.to_thread(log.read)
-    script = Script(Translation(contents.header.cwd, cwd), outcome := Replayed())
+    header = contents.header
+    script = Script(Translation(header.cwd, cwd), outcome := Replayed())
     root.provide(_SCRIPT, script)
     session = None
     try:
@@ -162,7 +163,8 @@ async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) 
                 if session:
                     await session.aclose()
                     past, session = resume(open_log(session.log.location, session.id)), None
-                session = await open_session(root, SessionSpec(cwd, sandbox=mode, past=past))
+                spec = SessionSpec(cwd, None, header.instructions, mode, header.tools, past=past)
+                session = await open_session(root, spec)
                 outcome.log = session.log.location
             await _play(session, recorded, script)
             if outcome.difference:

@@ -1,6 +1,7 @@
 """From a log file's bytes to its lines, telling a torn tail from damage. No I/O."""
 
 import re
+from contextlib import suppress
 
 import zstandard
 
@@ -18,21 +19,22 @@ _ENDING_SIZE = 8
 def unpack(data: bytes, offset: int) -> Fetched:
     """`data` is the file from `offset`, where a frame starts."""
     decompressor = zstandard.ZstdDecompressor()
-    frames, contents, start, total = [], [], 0, 0
+    ends, contents, start, total = [0], [], 0, 0
+    with suppress(zstandard.ZstdError, ValueError):  # the cause may lie in an earlier frame
+        while found := _measure(data, ends[-1]):
+            ends.append(found[0])
+            total += found[1]
+    if total > MAX_LOG_BYTES:
+        raise Unreadable("it holds over 2 GiB", "read it with `zstd -dc`")
     try:
-        while found := _measure(data, start):
-            frames.append((start, found[0]))
-            start, total = found[0], total + found[1]
-        if total > MAX_LOG_BYTES:
-            raise Unreadable("it holds over 2 GiB", "read it with `zstd -dc`")
-        whole = start
-        for start, end in frames:
+        for end in ends[1:]:
             contents.append(decompressor.decompress(data[start:end]))
-        start = whole
-        salvaged = _salvage(data[whole:], MAX_LOG_BYTES - total)
+            start = end
+        _measure(data, start)
+        salvaged = _salvage(data[start:], MAX_LOG_BYTES - total)
     except (zstandard.ZstdError, ValueError) as error:
         raise Unreadable(f"the frame at byte {offset + start} is damaged ({error})") from None
-    return Fetched(b"".join(contents), offset + whole, salvaged, len(data) - whole)
+    return Fetched(b"".join(contents), offset + start, salvaged, len(data) - start)
 
 
 def _measure(data: bytes, start: int) -> tuple[int, int] | None:
@@ -63,7 +65,8 @@ def _header(head: bytes) -> tuple[int, int] | None:
     if len(head) == len(_MAGIC) or len(head) < (size := zstandard.frame_header_size(head)):
         return None
     parameters = zstandard.get_frame_parameters(head)
-    if not parameters.has_checksum or parameters.content_size == zstandard.CONTENTSIZE_UNKNOWN:
+    # The library would not even look at a frame that claims to be empty.
+    if not parameters.has_checksum or parameters.content_size in (0, zstandard.CONTENTSIZE_UNKNOWN):
         raise ValueError("it lacks its checksum or its size")
     return size, parameters.content_size
 

@@ -32,9 +32,10 @@ def fork(log: StoredLog, at_turn: int | None = None) -> Past:
 
 def spec_for(root: Scope, past: Past, *, cwd: str | None, sandbox_given: bool) -> SessionSpec:
     """`sandbox_given`: the operator named a mode, which may be wider than the session had."""
-    cwd = cwd or past.header.cwd
+    header = past.header
+    cwd = cwd or header.cwd
     mode = None if sandbox_given else inherited_mode(root, cwd, past.events)
-    return SessionSpec(cwd, sandbox=mode, past=past)
+    return SessionSpec(cwd, None, header.instructions, mode, header.tools, past=past)
 
 
 def inherited_mode(root: Scope, cwd: str, events: Sequence[Event]) -> Mode:

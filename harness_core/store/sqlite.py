@@ -18,7 +18,8 @@ from harness_core.store.stored import Contents, Fetched, StoredLog, Unreadable
 
 BUSY_SECONDS = 60
 _SETUP = """
-PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = ON;
+PRAGMA auto_vacuum = FULL; PRAGMA secure_delete = ON;
+PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;
 CREATE TABLE IF NOT EXISTS sessions (id TEXT PRIMARY KEY, events INTEGER, changed INTEGER);
 CREATE TABLE IF NOT EXISTS lines (
     session TEXT, seq INTEGER, json TEXT, crc32 INTEGER, PRIMARY KEY (session, seq)
@@ -117,9 +118,12 @@ class SqliteLog(StoredLog):
 
     def _remove(self) -> None:
         store = SqliteStore(*os.path.split(self.location))
-        with closing(store), store.transaction() as database:
-            database.execute("DELETE FROM lines WHERE session = ?", (self._id,))
-            database.execute("DELETE FROM sessions WHERE id = ?", (self._id,))
+        with closing(store), _as_os_errors():
+            with store.transaction() as database:
+                database.execute("DELETE FROM lines WHERE session = ?", (self._id,))
+                database.execute("DELETE FROM sessions WHERE id = ?", (self._id,))
+            # The WAL holds copies. Servers wait while this waits, so it gives up soon.
+            database.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
         os.unlink(self._lock_path)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import fcntl
+import io
 import os
 import time
 from abc import ABC, abstractmethod
@@ -185,7 +186,7 @@ def _decode_header(line: bytes) -> Header:
 def _decode_events(lines: bytes, first_seq: int) -> list[Event]:
     found: list[Event] = []
     try:
-        for seq, line in enumerate(lines.splitlines(), first_seq):
+        for seq, line in enumerate(io.BytesIO(lines), first_seq):
             raw = _ENVELOPE.decode(line)
             shape, op = CORE_EVENTS.get(raw.type), raw.surface_op
             if shape is None and not raw.ignorable:

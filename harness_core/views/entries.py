@@ -44,7 +44,7 @@ class Narrator:
             case events.ApprovalDecided():
                 answer = "granted once" if data.granted else "refused"
                 yield Entry("permission", answer, data.reason, not data.granted)
-            case events.Denial():
+            case events.Denial() if data.by != "parent":  # the parent's answer has an entry
                 yield Entry("permission", f"denied by the {data.by}", data.reason, True)
             case events.SurfaceReplace():
                 label = f"{data.reason}: hides {_ranges(event.source_event_seqs)}"

@@ -19,6 +19,7 @@ from harness_core.views.index import list_sessions
 from harness_core.views.summary import Summary
 from harness_core.views.transcript import clock, ending, harmless, origin
 
+_BRIEF_CHARACTERS = 100  # so short a text stands beside its label
 _FOLDED = ("system", "reasoning")
 _DIFF_LINES = {"+": "added", "-": "removed", "@": "hunk"}
 
@@ -145,7 +146,11 @@ class _Session:
 
     def _entry(self, event: Event, entry: Entry) -> str:
         self._counts[entry.source] += 1
-        body = f"<pre>{_text(entry.text.rstrip())}</pre>" if entry.text.strip() else ""
+        text = entry.text.rstrip()
+        brief = len(text) <= _BRIEF_CHARACTERS and "\n" not in text
+        beside, body = f"<samp>{_text(text)}</samp>", ""
+        if not brief:
+            beside, body = "", f"<pre>{_text(text)}</pre>"
         if entry.diff:
             lines = (
                 f'<span class="{_DIFF_LINES.get(line[:1], "")}">{_text(line)}\n</span>'
@@ -161,8 +166,8 @@ class _Session:
         hidden = "" if by is None else f"<em>later hidden by {self._reference(by)}</em>"
         return (
             f'<details class="entry {entry.source}{" failed" * entry.failed}" '
-            f'data-source="{entry.source}"{" open" * (entry.source not in _FOLDED)}>'
-            f"<summary><i>{entry.source}</i>{_text(entry.label)}{hidden}"
+            f'data-source="{entry.source}"{" open" * (brief or entry.source not in _FOLDED)}>'
+            f"<summary><i>{entry.source}</i><b>{_text(entry.label)}</b>{beside}{hidden}"
             f"<small>#{event.seq}</small></summary>{body}</details>"
         )
 

@@ -1,0 +1,173 @@
+"""`run --replay`: a recorded session as a regression test."""
+
+import re
+import shutil
+
+import pytest
+
+from conformance.model import bash, call, calls, fail, say
+
+NO_PROVIDER = {"ACP_HARNESS_BASE_URL": None, "ACP_HARNESS_MODEL": None}
+
+
+@pytest.fixture
+def elsewhere(harness):
+    (harness.root / "else where").mkdir()
+    return harness.root / "else where"
+
+
+def replay(harness, session, cwd, *flags, **env):
+    asked = len(harness.model.requests)
+    done = harness.cli("run", "--replay", session.id, "--cwd", cwd, *flags, env=NO_PROVIDER | env)
+    assert len(harness.model.requests) == asked
+    return done
+
+
+def matched(done):
+    assert done.returncode == 0, done.stdout + done.stderr
+    return tuple(map(int, re.findall(r"\d+", done.stdout)))
+
+
+@pytest.mark.parametrize("store", ["jsonl", "sqlite"])
+def test_every_turn_drives_the_real_tools_again_in_another_folder(harness, elsewhere, store):
+    note = str(harness.workspace / "note.txt")
+    harness.model.will(
+        call("write", file_path=note, content="one\n"),
+        fail(500),
+        say("Written."),
+        calls(
+            call("read", file_path=note), bash("pwd; echo $TMPDIR; echo 3 passed in 0.$RANDOM's'")
+        ),
+        call("edit", file_path=note, old_string="one", new_string="two"),
+        say("Edited."),
+    )
+    session = harness.session("--store", store)
+    session.prompt("Write")
+    session.prompt("Edit")
+    harness.write("note.txt", "changed since")
+
+    assert matched(replay(harness, session, elsewhere)) == (2, 4)
+    assert (elsewhere / "note.txt").read_text() == "two\n"
+    assert harness.read("note.txt") == "changed since"
+
+
+def test_temporary_names_are_followed_from_results_into_later_calls(harness, elsewhere):
+    def respond(request):
+        results = request.tool_results
+        if not results:
+            return bash("f=$(mktemp); echo kept > $f; echo $f")
+        return bash(f"cat {results[0].strip()}") if len(results) == 1 else say(results[-1])
+
+    harness.model.respond = respond
+    session = harness.session()
+    assert session.prompt()["finalMessage"] == "kept\n"
+    session.close()
+    assert matched(replay(harness, session, elsewhere, TMPDIR=harness.root)) == (1, 2)
+
+
+def test_the_first_difference_is_reported_and_nothing_runs_after_it(harness, elsewhere):
+    harness.write("version", "same\n1.0\n")
+    (elsewhere / "version").write_text("same\n2.0\x1b[2J\n")
+    harness.model.will(bash("true"), calls(bash("cat version"), bash("touch later")), say("Done."))
+    session = harness.session()
+    session.prompt()
+
+    done = replay(harness, session, elsewhere)
+
+    assert done.returncode == 1
+    assert "In turn 1, the result of bash" in done.stdout and "cat version" in done.stdout
+    assert "\n same\n-1.0\n+2.0\\x1b[2J\n" in done.stdout
+    assert not (elsewhere / "later").exists()
+
+
+def test_a_recorded_grant_is_not_used_and_a_recorded_refusal_matches(harness, elsewhere):
+    outside = harness.user_home / "outside"
+    wide = bash(f"touch {outside}", sandbox_permissions="danger-full-access", justification="Needs")
+    harness.model.will(wide, say("Refused."), wide, say("Granted."))
+    session = harness.session()
+    for answer in ("reject_once", "allow_once"):
+        session.server.answer_permissions(answer)
+        session.prompt()
+    outside.unlink()
+
+    done = replay(harness, session, elsewhere, "--approval", "ask")
+
+    assert done.returncode == 1 and "In turn 2" in done.stdout and "+(refused)" in done.stdout
+    assert not outside.exists()
+
+
+def test_the_options_of_a_turn_apply_again(harness, elsewhere):
+    harness.write("ready", "")
+    harness.model.will(bash("true"), say("Done."))
+    session = harness.session()
+    assert session.prompt(maxSteps=1)["stopReason"] == "max_turn_requests"
+    session.prompt(check="test -f ready")
+
+    done = replay(harness, session, elsewhere)
+    assert done.returncode == 1 and "In turn 2, the ending differs" in done.stdout
+    shutil.copy(harness.workspace / "ready", elsewhere)
+    assert matched(replay(harness, session, elsewhere)) == (2, 1)
+
+
+def test_a_compacted_log_replays_all_that_was_hidden(harness, elsewhere):
+    steps = iter(range(25))
+
+    def respond(request):
+        if "summary of it" in request.last_user_text:
+            return say("Counting.")
+        step = next(steps, None)
+        return say("Done.") if step is None else bash(f"echo {step} >> n; seq {step} 900")
+
+    harness.model.respond = respond
+    session = harness.session("--context-window", 12_000)
+    session.prompt()
+    assert "summary" in {event["data"]["reason"] for event in session.events("surface/replace")}
+
+    assert matched(replay(harness, session, elsewhere)) == (1, 25)
+    assert (elsewhere / "n").read_text() == harness.read("n")
+
+
+def test_a_call_that_was_cancelled_is_not_run_again(harness, elsewhere):
+    harness.model.will(bash("touch begun; sleep 600"), bash("echo on"), say("Done."))
+    session = harness.session()
+    first = session.start_prompt()
+    harness.wait_for_file("begun")
+    session.cancel()
+    session.wait(first)
+    session.prompt()
+
+    assert matched(replay(harness, session, elsewhere)) == (2, 1)
+    assert not (elsewhere / "begun").exists()
+
+
+def test_subagents_replay_from_their_own_logs(harness, elsewhere):
+    harness.write("fact", "42")
+    task = f"Read {harness.workspace}/fact"
+    harness.model.will(call("subagent", prompt=task), bash("cat fact"), say("42"), say("It is 42."))
+    session = harness.session()
+    session.prompt()
+
+    (elsewhere / "fact").write_text("42")
+    assert matched(replay(harness, session, elsewhere)) == (1, 2)
+    (elsewhere / "fact").write_text("43")
+    done = replay(harness, session, elsewhere)
+    assert done.returncode == 1 and "-42\n+43" in done.stdout
+
+
+def test_a_resumed_session_replays_each_part_in_the_sandbox_that_it_had(harness, elsewhere):
+    harness.model.will(bash("touch one"), say("Denied."), bash("touch two"), say("Made."))
+    session = harness.session(sandbox="read-only")
+    session.prompt()
+    session.close()
+    harness.cli("run", "--resume", session.id, "--sandbox", "workspace-write", "Again")
+
+    assert matched(replay(harness, session, elsewhere)) == (2, 2)
+    assert [path.name for path in elsewhere.iterdir()] == ["two"]
+
+
+def test_commands_get_no_vendor_key_in_a_replay_either(harness, elsewhere):
+    harness.model.will(bash('echo "key: $OPENAI_API_KEY"'), say("Done."))
+    session = harness.session()
+    session.prompt()
+    done = replay(harness, session, elsewhere, "--pass-env", "*", OPENAI_API_KEY="sk-test")
+    assert matched(done) == (1, 1)
