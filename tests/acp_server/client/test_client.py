@@ -199,9 +199,10 @@ async def test_a_live_log_can_be_followed_until_the_session_closes(harness, conn
                 harness.write("seen", "")
 
     async with connect("--store", store) as agent, anyio.create_task_group() as tasks:
-        async with await agent.new_session(harness.workspace) as session:
-            tasks.start_soon(follow, session)
-            result = await session.prompt("Go.", timeout=30)
+        session = await agent.new_session(harness.workspace)
+        tasks.start_soon(follow, session)
+        result = await session.prompt("Go.", timeout=30)
+        await session.aclose()
 
     assert followed == result.events
 
