@@ -33,34 +33,43 @@ struct request { int32_t operation, first, second; uint32_t size; };
 enum { PIPE_STDIN = 1, MERGE_STDERR = 2 };
 
 /* Each request gets one REPLY, in order; a negative value is an errno. */
-enum notice_kind { READY = 1, REPLY, EXITED };
+enum notice_kind { READY = 1, REPLY, EXITED, /* to the warden: */ RENEW_GUARDS, LISTEN };
 struct notice { int32_t kind, value, status; };
 
 /* HIDE covers a folder with an empty one; GUARD is READ that is renewed if its mount is lost. */
 enum access { HIDE, READ, GUARD, WRITE, DEVICE };
 struct rule { enum access access; const char *path; };
 
+/* The warden keeps files whose path starts with `prefix` in `folder`: see detours.c. */
+struct detour { const char *prefix, *folder; int fd; };
+
 struct options {
     struct rule *rules; /* parents before their children */
     size_t rule_count;
     const char *cwd;
     const char *scratch; /* removed if the server dies */
+    int scratch_fd;
+    struct detour detours[2];
+    size_t detour_count;
     long open_files;
     bool namespaces, landlock, seccomp, network;
     bool wrapped; /* already started by a warden, through `wrapper` */
     char **wrapper;
 };
 
+/* What confinement came to. */
+struct confinement { int landlock_abi, listener; };
+
 /* main.c */
 int must(long result, const char *what);
-bool await_input(int fd, int also_signal);
+int await_input(int fd, int other_fd, int also_signal);
 
 /* warden.c */
 void become_warden(void);
-_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd, int scratch_fd);
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd);
 
 /* serve.c */
-_Noreturn void serve(const struct options *options, int warden_fd, int landlock_abi);
+_Noreturn void serve(const struct options *options, int warden_fd, struct confinement confinement);
 
 /* files.c: each returns as a system call does. */
 int make_parents(const char *path);
@@ -81,7 +90,12 @@ int apply_landlock(const struct options *options);
 
 /* seccomp.c */
 void drop_privileges(void);
-void apply_seccomp(const struct options *options, int landlock_abi);
+int apply_seccomp(const struct options *options, int landlock_abi);
+
+/* detours.c */
+enum effect { OPENS, UNLINKS, LINKS, RENAMES };
+extern const struct detoured_call { int number; enum effect effect; int from, to; } DETOURED_CALLS[];
+bool take_detour(const struct options *options, int listener);
 #endif
 
 #endif

@@ -17,9 +17,9 @@ int must(long result, const char *what) {
 
 static void wake(int signal_number) { (void)signal_number; }
 
-/* Sleeps until `fd` (if any) can be read, which gives true, until a child has ended, or until
- * `also_signal` has been handled. At all other times every signal is blocked. */
-bool await_input(int fd, int also_signal) {
+/* Sleeps until one of the descriptors (-1 for none) can be read, and returns it; or returns -1 when
+ * a child has ended or `also_signal` was handled. At all other times every signal is blocked. */
+int await_input(int fd, int other_fd, int also_signal) {
     sigset_t blocked;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGCHLD);
@@ -27,7 +27,10 @@ bool await_input(int fd, int also_signal) {
     fd_set readable;
     FD_ZERO(&readable);
     if (fd >= 0) FD_SET(fd, &readable);
-    return pselect(fd + 1, &readable, NULL, NULL, NULL, &blocked) > 0;
+    if (other_fd >= 0) FD_SET(other_fd, &readable);
+    int end = (fd > other_fd ? fd : other_fd) + 1;
+    if (pselect(end, &readable, NULL, NULL, NULL, &blocked) <= 0) return -1;
+    return fd >= 0 && FD_ISSET(fd, &readable) ? fd : other_fd;
 }
 
 static void add_option(struct options *options, const char *name, const char *value) {
@@ -43,6 +46,24 @@ static void add_option(struct options *options, const char *name, const char *va
     else errno = EINVAL, must(-1, name);
 }
 
+static void add_detour(struct options *options, char **words) {
+    if (options->detour_count == COUNT(options->detours)) errno = E2BIG, must(-1, words[0]);
+    options->detours[options->detour_count++] = (struct detour){words[1], words[2], -1};
+}
+
+/* Opened before the keeper's mounts, which the warden shares, hide them or make them read-only. */
+static void open_wardens_folders(struct options *options) {
+    int flags = O_RDONLY | O_DIRECTORY | O_NOFOLLOW;
+    options->scratch_fd = options->scratch ? open(options->scratch, flags) : -1;
+    for (size_t i = 0; i < options->detour_count; i++)
+        options->detours[i].fd = open(options->detours[i].folder, flags);
+}
+
+static void close_wardens_folders(const struct options *options) {
+    close(options->scratch_fd);
+    for (size_t i = 0; i < options->detour_count; i++) close(options->detours[i].fd);
+}
+
 static struct options parse(int argc, char **argv) {
     struct options options = {.rules = calloc((size_t)argc, sizeof(struct rule)), .cwd = "/"};
     must(options.rules ? 0 : -1, "allocate");
@@ -55,13 +76,14 @@ static struct options parse(int argc, char **argv) {
         else if (!strcmp(name, "--wrapped")) options.wrapped = true;
         else if (i + 1 == argc) errno = EINVAL, must(-1, name);
         else if (!strcmp(name, "--")) options.wrapper = argv + i + 1;
+        else if (!strcmp(name, "--detour") && i + 2 < argc) add_detour(&options, argv + i), i += 2;
         else add_option(&options, name, argv[++i]);
     }
     return options;
 }
 
-/* Nothing of the server's may reach a command: no descriptor, no ignored signal, no raised limit. */
-static void shed_inheritance(const struct options *options) {
+/* Nothing of the server's may reach a command: no descriptor and no ignored signal. */
+static void shed_inheritance(void) {
     struct rlimit files;
     must(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
     bool closed = false;
@@ -71,10 +93,6 @@ static void shed_inheritance(const struct options *options) {
 #endif
     for (int fd = SERVER_FD + 1; !closed && (rlim_t)fd < files.rlim_cur && fd < 65536; fd++)
         close(fd);
-    if (options->open_files > 0 && (rlim_t)options->open_files < files.rlim_cur) {
-        files.rlim_cur = (rlim_t)options->open_files;
-        must(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
-    }
     sigset_t all;
     sigfillset(&all);
     sigprocmask(SIG_SETMASK, &all, NULL);
@@ -82,14 +100,22 @@ static void shed_inheritance(const struct options *options) {
     sigaction(SIGCHLD, &(struct sigaction){.sa_handler = wake}, NULL);
 }
 
-/* Returns the Landlock ABI in force, or 0. */
-static int confine(const struct options *options) {
-    int abi = 0;
+/* The server raises its own limit; commands get the user's. */
+static void restore_file_limit(long open_files) {
+    struct rlimit files;
+    must(getrlimit(RLIMIT_NOFILE, &files), "getrlimit");
+    if (open_files <= 0 || (rlim_t)open_files >= files.rlim_cur) return;
+    files.rlim_cur = (rlim_t)open_files;
+    must(setrlimit(RLIMIT_NOFILE, &files), "setrlimit");
+}
+
+static struct confinement confine(const struct options *options) {
+    struct confinement result = {.listener = -1};
 #ifdef __linux__
     if (options->namespaces) build_mounts(options);
     if (options->landlock || options->seccomp) drop_privileges();
-    if (options->landlock) abi = apply_landlock(options);
-    if (options->seccomp) apply_seccomp(options, abi);
+    if (options->landlock) result.landlock_abi = apply_landlock(options);
+    if (options->seccomp) result.listener = apply_seccomp(options, result.landlock_abi);
     /* Commands share the keeper's user and domain, but must not read or trace it. */
     must(prctl(PR_SET_DUMPABLE, 0, 0, 0, 0), "prctl");
     must(prctl(PR_SET_PDEATHSIG, SIGKILL, 0, 0, 0), "prctl");
@@ -97,20 +123,20 @@ static int confine(const struct options *options) {
     errno = ENOSYS;
     must(options->namespaces || options->landlock || options->seccomp ? -1 : 0, "Linux only");
 #endif
+    restore_file_limit(options->open_files);
     must(chdir(options->cwd), options->cwd);
-    return abi;
+    return result;
 }
 
 int main(int argc, char **argv) {
     static struct options options;
     options = parse(argc, argv);
     must(fcntl(SERVER_FD, F_GETFD), "acp-harness starts this program, with a socket");
-    shed_inheritance(&options);
+    shed_inheritance();
     if (options.wrapped) serve(&options, -1, confine(&options));
 
     become_warden();
-    /* Opened now: in the keeper's mounts, which the warden shares, this folder is hidden. */
-    int scratch_fd = options.scratch ? open(options.scratch, O_RDONLY | O_CLOEXEC) : -1;
+    open_wardens_folders(&options);
 #ifdef __linux__
     if (options.namespaces) enter_namespaces(&options);
 #endif
@@ -118,9 +144,9 @@ int main(int argc, char **argv) {
     must(socketpair(AF_UNIX, SOCK_STREAM, 0, link), "socketpair");
     pid_t keeper = must(fork(), "fork");
     close(link[keeper ? 1 : 0]);
-    if (keeper) watch(&options, keeper, link[0], scratch_fd);
+    if (keeper) watch(&options, keeper, link[0]);
 
-    if (scratch_fd >= 0) close(scratch_fd);
+    close_wardens_folders(&options);
     fcntl(link[1], F_SETFD, FD_CLOEXEC);
     if (options.wrapper) must(execv(options.wrapper[0], options.wrapper), options.wrapper[0]);
     serve(&options, link[1], confine(&options));

@@ -21,6 +21,7 @@
 #endif
 
 enum { CALL_PIDFD_SEND_SIGNAL = 424, CALL_IO_URING_SETUP, CALL_CLONE3 = 435, CALL_OPENAT2 = 437 };
+enum { ASK_WARDEN = -1 }; /* in the place of an errno */
 enum { X32_CALLS = 0x40000000, SOCKET_TYPE = 0xf };
 #define EVERY_BIT UINT32_MAX
 
@@ -46,11 +47,12 @@ static void load(size_t offset) { emit(BPF_LD | BPF_W | BPF_ABS, (uint32_t)offse
 
 /* With 0, allows the call. */
 static void finish(int error) {
-    emit(BPF_RET, error ? SECCOMP_RET_ERRNO | (uint32_t)error : SECCOMP_RET_ALLOW, 0, 0);
+    uint32_t refusal = error > 0 ? SECCOMP_RET_ERRNO | (uint32_t)error : SECCOMP_RET_USER_NOTIF;
+    emit(BPF_RET, error ? refusal : SECCOMP_RET_ALLOW, 0, 0);
 }
 
 /* Rules are tried in order. Between them the accumulator holds the call's number. */
-static void refuse(uint32_t call, int error) {
+static void decide(uint32_t call, int error) {
     emit(BPF_JMP | BPF_JEQ, call, 0, 1);
     finish(error);
 }
@@ -78,7 +80,7 @@ static void allow_only_own_architecture(void) {
 static void close_side_doors(void) {
     static const uint32_t absent[] = {CALL_IO_URING_SETUP, CALL_CLONE3, SYS_keyctl, SYS_add_key,
                                       SYS_request_key, SYS_bpf, SYS_syslog};
-    for (size_t i = 0; i < COUNT(absent); i++) refuse(absent[i], ENOSYS);
+    for (size_t i = 0; i < COUNT(absent); i++) decide(absent[i], ENOSYS);
     decide_if(SYS_unshare, 0, CLONE_NEWUSER, CLONE_NEWUSER, EPERM); /* it grants capabilities */
     decide_if(SYS_clone, 0, CLONE_NEWUSER, CLONE_NEWUSER, EPERM);
     decide_if(SYS_ioctl, 1, EVERY_BIT, TIOCSTI, EPERM); /* it types into a terminal */
@@ -91,20 +93,20 @@ static void limit_sockets(bool internet, bool unix_sockets) {
     decide_if(SYS_socket, 0, EVERY_BIT, AF_INET6, internet ? 0 : EACCES);
     decide_if(SYS_socket, 0, EVERY_BIT, AF_UNIX, unix_sockets ? 0 : EACCES);
     if (internet) decide_if(SYS_socket, 0, EVERY_BIT, AF_NETLINK, 0); /* lists interfaces */
-    refuse(SYS_socket, EAFNOSUPPORT);
+    decide(SYS_socket, EAFNOSUPPORT);
     if (!unix_sockets) {
         decide_if(SYS_socketpair, 1, SOCKET_TYPE, SOCK_DGRAM, EACCES);
         decide_if(SYS_socketpair, 1, SOCKET_TYPE, SOCK_RAW, EACCES);
     }
     decide_if(SYS_socketpair, 0, EVERY_BIT, AF_UNIX, 0);
-    refuse(SYS_socketpair, EAFNOSUPPORT);
+    decide(SYS_socketpair, EAFNOSUPPORT);
 }
 
 /* Before ABI 3 Landlock lets a file be emptied by any call that does not open it for writing. */
 static void limit_truncation(void) {
     static const int not_writing[] = {O_RDONLY, O_RDWR | O_WRONLY};
-    refuse(SYS_truncate, EACCES);
-    refuse(CALL_OPENAT2, ENOSYS);
+    decide(SYS_truncate, EACCES);
+    decide(CALL_OPENAT2, ENOSYS);
     for (size_t i = 0; i < COUNT(not_writing); i++) {
         decide_if(SYS_openat, 2, O_TRUNC | O_RDWR | O_WRONLY, O_TRUNC | not_writing[i], EACCES);
 #ifdef SYS_open
@@ -126,9 +128,9 @@ static void limit_shared_namespaces(void) {
     }
     decide_if(SYS_kill, 0, EVERY_BIT, -getpgrp(), EPERM);
     decide_if(SYS_kill, 0, EVERY_BIT, -1, EPERM);
-    refuse(CALL_PIDFD_SEND_SIGNAL, ENOSYS);
+    decide(CALL_PIDFD_SEND_SIGNAL, ENOSYS);
     decide_if(SYS_fcntl, 1, EVERY_BIT, F_SETSIG, EPERM);
-    for (size_t i = 0; i < COUNT(ipc); i++) refuse(ipc[i], EACCES);
+    for (size_t i = 0; i < COUNT(ipc); i++) decide(ipc[i], EACCES);
 }
 
 /* A lowered limit kills a process as surely as a signal does. */
@@ -137,11 +139,32 @@ static void limit_resource_changes(bool own_pids) {
         decide_if(SYS_prlimit64, 0, EVERY_BIT, getpid(), EPERM);
     } else {
         decide_if(SYS_prlimit64, 0, EVERY_BIT, 0, 0);
-        refuse(SYS_prlimit64, EPERM);
+        decide(SYS_prlimit64, EPERM);
     }
 }
 
-void apply_seccomp(const struct options *options, int landlock_abi) {
+static int install(unsigned flags) {
+    finish(0);
+    struct sock_fprog filter = {length, program};
+    length = 0;
+    return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
+}
+
+/* Fails where an outer sandbox has a listener already: the kernel allows only one. */
+static int show_calls_to_warden(void) {
+    static const int telltales[] = {O_RDWR | O_EXCL, O_RDWR | O_NOFOLLOW};
+    allow_only_own_architecture();
+    for (const struct detoured_call *call = DETOURED_CALLS; call->number; call++) {
+        uint32_t number = (uint32_t)call->number;
+        for (size_t i = 0; call->effect == OPENS && i < COUNT(telltales); i++)
+            decide_if(number, call->from + 1U, (uint32_t)telltales[i], telltales[i], ASK_WARDEN);
+        if (call->effect != OPENS) decide(number, ASK_WARDEN);
+    }
+    return install(SECCOMP_FILTER_FLAG_NEW_LISTENER);
+}
+
+/* Returns the listener for detours.c, or -1. */
+int apply_seccomp(const struct options *options, int landlock_abi) {
     bool isolated = options->namespaces || options->wrapped;
     allow_only_own_architecture();
     close_side_doors();
@@ -149,8 +172,7 @@ void apply_seccomp(const struct options *options, int landlock_abi) {
     limit_resource_changes(isolated);
     if (!isolated && landlock_abi < 3) limit_truncation();
     if (!isolated) limit_shared_namespaces();
-    finish(0);
-    struct sock_fprog filter = {length, program};
-    must(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter, 0, 0), "seccomp");
+    must(install(0), "seccomp");
+    return options->detour_count ? show_calls_to_warden() : -1;
 }
 #endif

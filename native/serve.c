@@ -19,7 +19,7 @@ static void close_all(const struct descriptors *descriptors) {
     for (size_t i = 0; i < descriptors->count; i++) close(descriptors->fds[i]);
 }
 
-static void notify(struct notice notice, const struct descriptors *passed) {
+static void notify(int socket_fd, struct notice notice, const struct descriptors *passed) {
     union { struct cmsghdr header; char bytes[CMSG_SPACE(sizeof passed->fds)]; } control = {0};
     struct iovec data = {&notice, sizeof notice};
     struct msghdr message = {.msg_iov = &data, .msg_iovlen = 1};
@@ -32,7 +32,7 @@ static void notify(struct notice notice, const struct descriptors *passed) {
         message.msg_control = &control;
         message.msg_controllen = CMSG_SPACE(size);
     }
-    if (sendmsg(SERVER_FD, &message, 0) < 0) _exit(errno == EPIPE || errno == ECONNRESET ? 0 : 1);
+    if (sendmsg(socket_fd, &message, 0) < 0) _exit(errno == EPIPE || errno == ECONNRESET ? 0 : 1);
 }
 
 /* Returns the command's end of a new pipe, and notes both ends. */
@@ -117,7 +117,8 @@ static void answer_request(void) {
 
     struct descriptors server = {0};
     int result = perform(request, strings, &server);
-    notify((struct notice){REPLY, result < 0 ? -errno : result, 0}, result < 0 ? NULL : &server);
+    struct notice reply = {REPLY, result < 0 ? -errno : result, 0};
+    notify(SERVER_FD, reply, result < 0 ? NULL : &server);
     close_all(&server);
     free(strings);
     free(text);
@@ -128,27 +129,31 @@ static void answer_request(void) {
 static void check_guards(const struct options *options, int warden_fd) {
 #ifdef __linux__
     for (size_t i = 0; i < options->rule_count; i++) {
-        char byte = 0;
+        char done;
         if (!guard_is_lost(&options->rules[i])) continue;
-        if (write(warden_fd, &byte, 1) != 1 || read(warden_fd, &byte, 1) != 1) _exit(1);
+        notify(warden_fd, (struct notice){RENEW_GUARDS, 0, 0}, NULL);
+        if (read(warden_fd, &done, 1) != 1) _exit(1);
     }
 #else
     (void)options, (void)warden_fd;
 #endif
 }
 
-_Noreturn void serve(const struct options *options, int warden_fd, int landlock_abi) {
+_Noreturn void serve(const struct options *options, int warden_fd, struct confinement confinement) {
     /* Opened in here, so that no command holds a file on one of the host's writable mounts. */
     int null = must(open("/dev/null", O_RDWR), "/dev/null");
     for (int fd = 0; fd < 3; fd++) dup2(null, fd);
     if (null > 2) close(null);
     fcntl(SERVER_FD, F_SETFD, FD_CLOEXEC);
-    notify((struct notice){READY, landlock_abi, 0}, NULL);
+    struct descriptors listener = {{confinement.listener}, confinement.listener >= 0};
+    if (listener.count) notify(warden_fd, (struct notice){LISTEN, 0, 0}, &listener);
+    close_all(&listener);
+    notify(SERVER_FD, (struct notice){READY, confinement.landlock_abi, (int)listener.count}, NULL);
     for (;;) {
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-            notify((struct notice){EXITED, pid, status}, NULL);
-        if (!await_input(SERVER_FD, SIGCHLD)) continue;
+            notify(SERVER_FD, (struct notice){EXITED, pid, status}, NULL);
+        if (await_input(SERVER_FD, -1, SIGCHLD) < 0) continue;
         check_guards(options, warden_fd);
         answer_request();
     }

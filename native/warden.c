@@ -35,6 +35,21 @@ static int kill_children(void) {
     return killed;
 }
 
+/* Does what the keeper needs a process outside for. Returns false once the keeper has gone. */
+static bool help(const struct options *options, int keeper_fd, int *listener) {
+    struct notice notice;
+    union { struct cmsghdr header; char bytes[CMSG_SPACE(sizeof(int))]; } control = {0};
+    struct msghdr message = {.msg_iov = &(struct iovec){&notice, sizeof notice}, .msg_iovlen = 1,
+                             .msg_control = &control, .msg_controllen = sizeof control};
+    if (recvmsg(keeper_fd, &message, 0) != sizeof notice) return false;
+    if (notice.kind == LISTEN) {
+        memcpy(listener, CMSG_DATA(&control.header), sizeof *listener);
+        return true;
+    }
+    renew_guards(options);
+    return write(keeper_fd, "", 1) == 1;
+}
+
 /* Each generation that dies hands the next one to the warden. */
 static void kill_descendants(void) {
     for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
@@ -66,25 +81,22 @@ static void dismiss(int signal_number) {
     kill(keeper_pid, SIGKILL);
 }
 
-_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd, int scratch_fd) {
+_Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd) {
     keeper_pid = keeper;
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = dismiss}, NULL);
-    int status = 0;
+    int status = 0, listener = -1;
     for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) != keeper;) {
-        if (reaped > 0 || !await_input(keeper_fd, SIGTERM)) continue;
-        char byte;
-        if (read(keeper_fd, &byte, 1) != 1) {
-            keeper_fd = -1;
-            continue;
-        }
+        int ready = reaped ? -1 : await_input(keeper_fd, listener, SIGTERM);
+        if (ready < 0) continue;
 #ifdef __linux__
-        renew_guards(options);
+        if (ready == listener) listener = take_detour(options, listener) ? listener : -1;
+        else if (help(options, keeper_fd, &listener)) continue;
 #endif
-        must(write(keeper_fd, &byte, 1), "answer the keeper");
+        if (ready == keeper_fd) keeper_fd = -1;
     }
     if (!options->namespaces) kill_descendants(); /* a PID namespace dies with its first process */
     bool server_died = WIFEXITED(status) && WEXITSTATUS(status) == 0;
-    if (server_died && scratch_fd >= 0 && fchdir(scratch_fd) == 0 && chdir("..") == 0)
+    if (server_died && fchdir(options->scratch_fd) == 0 && chdir("..") == 0)
         execl("/bin/rm", "rm", "-rf", "--", strrchr(options->scratch, '/') + 1, (char *)NULL);
     _exit(0);
 }

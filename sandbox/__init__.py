@@ -1,5 +1,10 @@
 """Runs commands and file operations under one policy that the kernel enforces."""
 
+import os
+
+if os.name == "nt":
+    raise ImportError("SANDBOX_UNAVAILABLE: Windows has no back end. Run acp-harness inside WSL 2.")
+
 from sandbox.backends import GAPS, Report, probe
 from sandbox.denials import explain_denial, is_denial
 from sandbox.policy import MODES, Mode, Policy, SandboxBroken, SandboxUnavailable

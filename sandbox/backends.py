@@ -34,6 +34,8 @@ GAPS = {
     f"the whole network. Or: {_ALLOW_NAMESPACES}",
     "no-shared-memory": "Commands cannot use /dev/shm, which Python's process pools need. Pass "
     f"--writable /dev/shm, which shares it with the host. Or: {_ALLOW_NAMESPACES}",
+    "no-ref-deletion": "In a linked worktree git cannot delete a branch, or tidy up after a "
+    "cherry-pick or rebase. Use Landlock, outside any other sandbox that intercepts system calls.",
     "no-unix-sockets": "Commands get socket pairs, but no named Unix sockets, not even their own. "
     "Use a kernel with Landlock ABI 9 or later.",
     "no-cross-folder-renames": "A rename or link across folders fails with EXDEV (`mv` copies "
@@ -53,12 +55,15 @@ class Report(Struct, frozen=True):
 class Backend(Struct, frozen=True):
     kind: Kind
     abi: int = 0
+    takes_detours: bool = False
 
     @property
     def mounts(self) -> bool:
         return self.kind in ("namespaces", "bubblewrap")
 
-    def arguments(self, rules: Rules, cwd: str, network: bool) -> list[str]:
+    def arguments(
+        self, rules: Rules, cwd: str, network: bool, detours: dict[str, str]
+    ) -> list[str]:
         common = ["--cwd", cwd, *(["--network"] if network else [])]
         wrapped = [keeper.PROGRAM, "--wrapped", *common]
         if self.kind == "bubblewrap":
@@ -66,7 +71,17 @@ class Backend(Struct, frozen=True):
         if self.kind == "seatbelt":
             return ["--", *wrappers.seatbelt(rules, network), *wrapped]
         options = [word for path, access in rules.items() for word in (f"--{access}", path)]
+        options += [word for detour in detours.items() for word in ("--detour", *detour)]
         return [*common, *options, "--landlock", "--seccomp", *["--namespaces"] * self.mounts]
+
+    def detours(self, layout: Layout, scratch: str) -> dict[str, str]:
+        """Path prefixes that the warden serves, and from which folder: see native/detours.c."""
+        detours = {}
+        if not self.mounts and not layout.shares_shm:
+            detours["/dev/shm/"] = scratch
+        if shared := layout.shared_refs:
+            detours[f"{shared}/packed-refs"] = shared
+        return detours
 
     def check(self, layout: Layout) -> None:
         if self.kind == "landlock" and (buried := layout.needs_mount()):
@@ -96,7 +111,8 @@ class Backend(Struct, frozen=True):
             "signals": alone and self.abi < 6,
             "orphans": seatbelt,
             "no-localhost": (alone or seatbelt) and not network,
-            "no-shared-memory": alone and layout.access("/dev/shm") != "write",
+            "no-shared-memory": alone and not (self.takes_detours or layout.shares_shm),
+            "no-ref-deletion": layout.shared_refs and not self.takes_detours,
             "no-unix-sockets": self.abi < 9,
             "no-cross-folder-renames": self.abi == 1,
         }
@@ -109,7 +125,9 @@ async def _try(kind: Kind) -> Backend:
     rules: Rules = {"/dev": "hide", "/dev/null": "device"}
     if kind != "landlock":
         rules = {"/": "read", **rules, os.path.dirname(secret): "hide"}
-    trial = Keeper(Backend(kind).arguments(rules, "/", network=False))
+    trial = Keeper(
+        Backend(kind).arguments(rules, "/", network=False, detours={"/dev/shm/": os.devnull})
+    )
     try:
         abi = await trial.ready()
         draft = f"{scratch_base()}.{os.urandom(5).hex()}"
@@ -121,7 +139,7 @@ async def _try(kind: Kind) -> Backend:
             if path == draft:
                 os.unlink(draft)
             raise SandboxBroken(f"a confined process could open {path}")
-        return Backend(kind, abi)
+        return Backend(kind, abi, trial.takes_detours)
     finally:
         trial.dismiss()
 
@@ -154,8 +172,6 @@ async def choose_backend() -> Backend:
 
 async def probe(policy: Policy) -> Report:
     """How well the policy is enforced here. Raises SandboxUnavailable if it cannot be."""
-    if os.name == "nt":
-        raise SandboxUnavailable("Windows has no back end. Run acp-harness inside WSL 2.")
     if not os.access(keeper.PROGRAM, os.X_OK):
         raise SandboxUnavailable(f"{keeper.PROGRAM} is missing. Install acp-harness again.")
     if not policy.confined:

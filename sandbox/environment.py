@@ -43,6 +43,8 @@ _UNATTENDED = {
     "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
 }
+# Git would leave it running in the background, to be killed halfway when the session ends.
+_NO_HOUSEKEEPING = (("gc.auto", "0"), ("maintenance.auto", "false"))
 _PRIVATE = {
     "GIT_CONFIG_GLOBAL": "gitconfig",
     "XDG_CACHE_HOME": "cache",  # pip, uv, go and most others
@@ -98,7 +100,7 @@ def private_stores(policy: Policy, scratch: Scratch) -> dict[str, str]:
 
 def seed_files(git_settings: list[tuple[str, str]]) -> dict[str, str]:
     """What a new private folder starts with."""
-    files = {"gitconfig": render_config(git_settings)}
+    files = {"gitconfig": render_config([*git_settings, *_NO_HOUSEKEEPING])}
     if is_shareable(cargo_config()):
         files["cargo/config.toml"] = read_small(cargo_config())
     return files

@@ -1,7 +1,9 @@
 """Paths inside writable folders that must not change: held in place, or else watched."""
 
 import contextlib
+import fcntl
 import os
+import time
 from collections.abc import Iterable
 
 from sandbox.paths import entries, read_small
@@ -20,48 +22,58 @@ class StandIns:
     def __init__(self, guards: dict[str, str | None]) -> None:
         self._held: list[tuple[int, str, str]] = []
         for path, stand_in in guards.items():
+            if stand_in is None or (stand_in in ("", FOLDER) and os.path.lexists(path)):
+                continue
             with contextlib.suppress(OSError):  # then the path is watched instead
                 if stand_in == FOLDER:
-                    os.makedirs(path)
-                elif stand_in is not None:
+                    os.close(_make_folder(path))
+                else:
                     self._place(path, stand_in)
 
     def _place(self, path: str, text: str) -> None:
-        import fcntl
-
-        if text and read_small(path) in ("", text):
-            folder = os.open(os.path.dirname(path), os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
-            self._held.append((folder, path, text))
-            _lock_shared(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        parent, name = os.path.split(path)
+        folder = _make_folder(parent)
+        self._held.append((folder, path, text))
+        _lock_shared(folder)
         if not os.path.lexists(path):
-            draft = f"{path}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
-            with open(draft, "x") as file:
-                file.write(text)
+            draft = f"{name}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
+            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
             try:
-                os.link(draft, path)
+                os.write(fd, text.encode())
+                os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
             finally:
-                os.unlink(draft)
+                os.close(fd)
+                os.unlink(draft, dir_fd=folder)
 
     def release(self) -> None:
         while self._held:
-            import fcntl
-
             folder, path, text = self._held.pop()
             with contextlib.suppress(OSError):
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if read_small(path) == text:
-                    os.unlink(path)
+                if text and read_small(path) == text:
+                    os.unlink(os.path.basename(path), dir_fd=folder)
             os.close(folder)
 
 
-def _lock_shared(fd: int, operation: int) -> None:
-    """A rival holds the lock for microseconds, but a hostile command could hold it for good."""
-    import fcntl
-    import time
+def _make_folder(path: str) -> int:
+    """Follows no link: this runs unconfined, in a tree that a command may be changing."""
+    fd = os.open("/", os.O_PATH)
+    try:
+        for name in path.split("/")[1:]:
+            if not os.access(name, os.F_OK, dir_fd=fd):
+                os.mkdir(name, dir_fd=fd)
+            fd, parent = os.open(name, os.O_PATH | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=fd), fd
+            os.close(parent)
+        return os.open(".", os.O_RDONLY, dir_fd=fd)
+    finally:
+        os.close(fd)
 
-    for _ in range(20):
+
+def _lock_shared(fd: int) -> None:
+    """A rival holds the lock for microseconds, but a hostile command could hold it for good."""
+    for _ in range(5):
         with contextlib.suppress(BlockingIOError):
-            return fcntl.flock(fd, operation)
+            return fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
         time.sleep(0.001)
 
 

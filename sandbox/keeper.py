@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 import errno
 import os
+import resource
 import signal
 import socket
 import struct
-import sys
 from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,11 +24,8 @@ _SERVER_FD = 3
 _START_SECONDS = 10
 _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 
-if sys.platform != "win32":
-    import resource
-
-    # Read at import, before a server raises it: commands get the limit that the user set.
-    OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+# Read at import, before a server raises it: commands get the limit that the user set.
+OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
 class Reply(NamedTuple):
@@ -57,6 +54,7 @@ class Keeper:
         self._gone: asyncio.Task[None] | None = None
         self._hung_up = asyncio.Event()
         self.dismissed = False
+        self.takes_detours = False
 
     @property
     def alive(self) -> bool:
@@ -145,6 +143,7 @@ class Keeper:
             return self._hang_up()
         kind, value, status = _NOTICE.unpack(data.ljust(_NOTICE.size))
         if kind == _READY and not self._complaint:
+            self.takes_detours = bool(status)
             self._ready.set_result(value)
         elif kind == _EXITED:
             if ended := self._running.pop(value, None):

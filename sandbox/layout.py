@@ -1,6 +1,7 @@
 """Turns a policy into what may be done at which path, whatever back end will enforce it."""
 
 import os
+import pwd
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
@@ -29,8 +30,6 @@ class _Host:
     """The part that is the same for every session, and so is worked out once."""
 
     def __init__(self) -> None:
-        import pwd
-
         homes = [os.environ.get("HOME", "")]
         try:
             account_home = pwd.getpwuid(os.geteuid()).pw_dir
@@ -130,6 +129,18 @@ class Layout:
     def access(self, path: str) -> Access:
         return next(self.rules[step] for step in (path, *parents(path)) if step in self.rules)
 
+    @property
+    def shares_shm(self) -> bool:
+        return self.access("/dev/shm") == "write"
+
+    @property
+    def shared_refs(self) -> str | None:
+        """The folder of `packed-refs`, if refs may change but that folder may not."""
+        common = self.repository.common_dir if self.repository else None
+        if common and self.access(f"{common}/refs") == "write" and self.access(common) != "write":
+            return common
+        return None
+
     def buried(self) -> list[str]:
         """Hidden folders inside a writable one, or in the workspace: only a mount can hide them."""
         return [
@@ -155,10 +166,10 @@ class Layout:
         # A folder that is a mount point cannot be renamed, so what lies in it cannot be swapped.
         for path in guards + self.buried():
             rules |= {step: "write" for step in parents(path) if self.access(step) == "write"}
-        for guard in guards:
-            rules |= {
-                p: "guard" for p in [*rules, guard] if within(p, guard) and rules.get(p) != "hide"
-            }
+        rules |= dict.fromkeys(guards, "guard")
+        for path, access in rules.items():
+            if access == "write" and any(rules.get(step) == "guard" for step in parents(path)):
+                rules[path] = "guard"
         return dict(sorted((rules | _essentials(scratch)).items()))
 
     def grants(self, scratch: str) -> Rules:

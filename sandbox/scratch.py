@@ -5,6 +5,7 @@ import contextlib
 import itertools
 import os
 import stat
+import subprocess
 
 from sandbox.policy import SandboxBroken
 
@@ -61,8 +62,6 @@ class Scratch:
 
 
 def _remove_tree(root: str) -> None:
-    import subprocess
-
     # Unlike shutil, these cope with any depth, and Go leaves its caches read-only.
     script = 'rm -rf -- "$0" || { chmod -R u+rwX -- "$0"; rm -rf -- "$0"; }'
     quiet = subprocess.DEVNULL

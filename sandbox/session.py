@@ -116,7 +116,8 @@ class Sandbox:
             rules |= dict.fromkeys(guards, "guard")
         held = rules if backend.kind in ("namespaces", "seatbelt") else {}
         self._watch.add([path for path in guards if path not in held])
-        return arguments + backend.arguments(rules, layout.cwd, policy.network)
+        detours = backend.detours(layout, scratch.root)
+        return arguments + backend.arguments(rules, layout.cwd, policy.network, detours)
 
     async def _start(
         self, argv: Sequence[str], env: Mapping[str, str] | None, stdin: bool, merge: bool

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sandbox.kernels import Kernel
-from tests.sandbox.world import SECRET
+from tests.sandbox.world import SECRET, python
 
 COMMIT = "git checkout -qb topic; echo two > new; git add new; git commit -qm two"
 with_mounts = pytest.mark.parametrize("kernel", [Kernel()], ids=str)
@@ -51,6 +51,34 @@ def test_a_linked_worktree_commits_while_its_siblings_are_busy(world):
         f"cat {other}/file",
     )
     assert sandbox.tampered() == []
+
+
+@pytest.mark.parametrize("kernel", [Kernel(user=True), Kernel(refuses="unshare")], ids=str)
+def test_a_linked_worktree_rebases_stashes_and_deletes_branches(world):
+    world.repository()
+    mine = add_worktree(world, "mine")
+    world.host("echo m > m; git add m; git commit -qm upstream; git branch packed; git gc -q")
+    sandbox = world.open(cwd=mine)
+
+    output = world.ok(
+        f"{COMMIT}; git rebase -q main; git revert HEAD; echo x >> m; git stash; git stash drop;"
+        "git branch -D packed; git status",
+        sandbox,
+    )
+
+    assert "packed-refs" not in output and "currently" not in output
+    assert world.host("git branch --format='%(refname:short)'").split() == ["main", "mine", "topic"]
+    common = world.cwd / ".git"
+    lock = f"os.open('{common}/packed-refs.x', os.O_RDWR | os.O_CREAT | os.O_EXCL)"
+    for attack in (
+        f"{lock}; os.rename('{common}/packed-refs.x', '{common}/config')",
+        f"os.rename('{common}/config', '{common}/packed-refs.y')",
+        f"os.link('{common}/config', '{common}/packed-refs.z')",
+        f"os.open('{common}/packed-refs/../config', os.O_RDWR | os.O_NOFOLLOW)",
+    ):
+        assert not allowed(world, sandbox, python(f"import os; {attack}"))
+    reader = world.open(cwd=mine, mode="read-only")
+    assert not allowed(world, reader, python(f"import os; os.unlink('{common}/packed-refs')"))
 
 
 @with_mounts

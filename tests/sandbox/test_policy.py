@@ -3,6 +3,7 @@
 import asyncio
 import os
 import shutil
+import tempfile
 
 import pytest
 
@@ -209,3 +210,28 @@ def test_a_seatbelt_profile_quotes_paths_and_puts_the_nearest_rule_last(world, m
     )
     assert hide < write < guard
     assert "network" not in profile
+
+
+@everywhere
+def test_shared_memory_is_the_sessions_own(world):
+    with tempfile.NamedTemporaryFile(dir="/dev/shm") as hosts:
+        name = os.path.basename(hosts.name)
+        attach = python(f"import _posixshmem as s, os; s.shm_open('{name}', os.O_RDWR)")
+        create = python(
+            f"import _posixshmem as s, os; s.shm_open('{name}', os.O_RDWR | os.O_CREAT)"
+        )
+        unlink = python(f"import _posixshmem as s; s.shm_unlink('{name}')")
+        world.host(attach)
+        assert succeeds(world, None, attach, unlink, create, attach) == [False, False, True, True]
+        assert succeeds(world, world.open(), attach) == [False]
+        assert succeeds(world, None, unlink, attach) == [True, False]
+        assert os.path.exists(hosts.name)
+
+
+@pytest.mark.parametrize("kernel", [DOCKER], ids=str)
+def test_the_stand_in_for_shared_memory_leads_nowhere_else(world):
+    secret = world.write(world.neighbour / "secret")
+    world.ok(f"ln -s {secret} $TMPDIR/../link")
+    for name in ("link", "..", "../../../neighbour/secret"):
+        opening = f"import os; os.open('/dev/shm/{name}', os.O_RDWR | os.O_NOFOLLOW)"
+        assert succeeds(world, None, python(opening)) == [False]

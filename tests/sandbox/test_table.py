@@ -178,7 +178,9 @@ def expected_gaps(kernel):
     gaps |= {0: {"git-hooks"}, 1: {"no-cross-folder-renames"}}.get(kernel.abi, set())
     if kernel.refuses:
         gaps |= {"git-hooks", "modes-and-times", "process-list", "terminals"}
-        gaps |= {"no-localhost", "no-shared-memory"} | ({"signals"} if kernel.abi < 6 else set())
+        gaps |= {"no-localhost"} | ({"signals"} if kernel.abi < 6 else set())
+        if kernel.abi < REAL_ABI:  # the emulation holds the one seccomp listener allowed
+            gaps.add("no-shared-memory")
     return gaps
 
 

@@ -60,7 +60,7 @@ class World:
         path = system_path if kernel.user else f"{os.path.dirname(sys.executable)}:{system_path}"
         if kernel.user:
             monkeypatch.setattr(keeper, "PROGRAM", shutil.copy(keeper.PROGRAM, self.root))
-            asyncio.run(asyncio.to_thread(__import__, "pwd"))  # loads what is imported lazily
+            asyncio.run(asyncio.to_thread(int))  # its thread pool is imported on first use
         for name, value in {"HOME": self.home, "TMPDIR": self.temp, "PATH": path}.items():
             monkeypatch.setenv(name, str(value))
         monkeypatch.setattr(backends, "_choice", None)
