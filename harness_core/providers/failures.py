@@ -32,6 +32,7 @@ _BAD_KEY = re.compile(r"authentication_error|invalid_api_key|api_key_invalid|api
 _BAD_REQUEST = re.compile(r"invalid_request_error|invalid_prompt|permission_error|not_found_error")
 _RETRY_DELAY = re.compile(r'"retrydelay": "([\d.]+)s"')
 
+_NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # by the version of OpenSSL
 _TRY_LATER = "try again later, or check the provider's status"
 
 
@@ -86,7 +87,7 @@ def broken_connection(endpoint: Endpoint, error: Exception) -> ProviderError:
     if isinstance(cause, ssl.SSLCertVerificationError):
         reason, retryable = f"its certificate is not trusted ({cause.verify_message})", False
         fix = "check the address, or set SSL_CERT_FILE to the PEM file of its authority"
-    elif isinstance(cause, ssl.SSLError) and cause.reason == "WRONG_VERSION_NUMBER":
+    elif isinstance(cause, ssl.SSLError) and cause.reason in _NOT_TLS:
         reason, retryable, fix = "it does not speak TLS", False, "try http:// in the address"
     elif isinstance(cause, ConnectionError) and cause.errno:
         reason = os.strerror(cause.errno).lower()

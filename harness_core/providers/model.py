@@ -39,7 +39,7 @@ class HttpModel:
         endpoint, reader = self._endpoint, self._wire.READER(draft)
         try:
             await self._exchange(request, reader)
-            return reader.reply(self.provider, self.name)
+            return reader.reply(self.provider, self.name, request.max_output_tokens)
         except StreamedError as error:
             raise failures.rejection(endpoint, 200, {}, error.args[0]) from None
         except BadStream as error:
@@ -61,7 +61,7 @@ class HttpModel:
                         raise await self._rejection(response)
                     await _read_events(_body_of(response), reader, deadline)
         except (httpx.TransportError, OSError):
-            if reader.ending is None:  # else the reply is whole, however the connection ended
+            if not (reader.ending or reader.closed):  # else all is said, however it then ended
                 raise
 
     async def _rejection(self, response: httpx.Response) -> failures.ProviderError:

@@ -39,8 +39,9 @@ def transport_to(url: httpx.URL, proxy: httpx.URL | None) -> httpx.AsyncBaseTran
     if proxy is None:
         return DirectTransport(url.raw_host.decode(), _port(url), tls)
     route = httpx.Proxy(proxy, ssl_context=_tls() if proxy.scheme == "https" else None)
+    verify = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # for http, spare loading authorities
     try:
-        return httpx.AsyncHTTPTransport(verify=tls or _tls(), proxy=route, limits=_PROXY_LIMITS)
+        return httpx.AsyncHTTPTransport(verify=verify, proxy=route, limits=_PROXY_LIMITS)
     except ImportError:
         problem = "a SOCKS proxy needs one more package; run pip install 'httpx[socks]'"
         raise HarnessError("config", problem) from None

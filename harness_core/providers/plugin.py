@@ -49,7 +49,7 @@ def apply(scope: Scope, config: Config) -> None:
     if named and named not in VENDORS:
         raise ValueError(f"there is no provider {named!r}; {suggest(named, VENDORS)}")
     base_url = parse_base_url(config.base_url) if config.base_url else None
-    effort = (config.reasoning_effort or "").strip().lower() or None
+    effort = well_formed(config.reasoning_effort or "").strip().lower() or None
 
     @cache
     def connect() -> tuple[Endpoint, type[Format]]:

@@ -11,27 +11,28 @@ from harness_core.api import REQUEST, HarnessError, ModelCall, Next, Plugin, Rep
 from harness_core.diagnostics import debug
 
 MAX_DOUBLINGS = 5
-JITTER = 0.25
+JITTER = 0.3
 
 Attempts = Annotated[int, Meta(ge=1, le=100)]
 Seconds = Annotated[float, Meta(ge=0, le=3600)]
 
 
 class Config(Strict, frozen=True):
-    """How many attempts may fail in each way. By default a rate limit gets over 80 s to pass."""
+    """How many attempts may fail in each way. By default a rate limit gets over 90 s to pass."""
 
     attempts: Attempts = 6
-    rate_limit_attempts: Attempts = 12
+    rate_limit_attempts: Attempts = 11
     timeout_attempts: Attempts = 3
     first_wait_seconds: Seconds = 0.5
     max_retry_after_seconds: Seconds = 120
 
 
-def wait_after(failures: int, asked: float | None, config: Config) -> float:
-    if asked is not None:  # never less than the provider asked for
-        return asked * random.uniform(1, 1 + JITTER)
-    usual = config.first_wait_seconds * (1 << min(failures - 1, MAX_DOUBLINGS))
-    return usual * random.uniform(1 - JITTER, 1 + JITTER)
+def wait_after(failures: int, asked: float | None, limited: bool, config: Config) -> float:
+    """Never less than `asked`. Under a rate limit that is a floor: all sessions are told alike."""
+    wait = config.first_wait_seconds * (1 << min(failures - 1, MAX_DOUBLINGS))
+    if asked is not None:
+        wait = max(asked, wait) if asked and limited else asked
+    return wait * random.uniform(1, 1 + JITTER)
 
 
 def apply(scope: Scope, config: Config) -> None:
@@ -51,7 +52,7 @@ def apply(scope: Scope, config: Config) -> None:
                     raise _noting(error, f"it asks for a wait of {asked:.0f} s") from None
                 if failures[error.kind] >= allowed.get(error.kind, config.attempts):
                     raise _noting(error, f"gave up at attempt {failures.total()}") from None
-                wait = wait_after(failures.total(), asked, config)
+                wait = wait_after(failures.total(), asked, error.kind == "rate_limit", config)
                 debug("retrying", session=call.turn.session.id, seconds=wait, error=str(error))
             await asyncio.sleep(wait)
 

@@ -106,11 +106,13 @@ class Reader(ABC, Generic[E]):
         self.calls.append(PartialCall(id, name))
         return self.calls[-1]
 
-    def reply(self, provider: str, model: str) -> Reply:
+    def reply(self, provider: str, model: str, cap: int | None) -> Reply:
         if self.ending is None:
             raise BadStream("the stream ended before the reply did")
         if (finish := self.FINISHES.get(self.ending.lower())) is None:
             raise BadStream(f"the reply stopped for the reason {self.ending!r}")
+        if finish == "stop" and cap and self.draft.usage and self.draft.usage.output_tokens == cap:
+            finish = "length"  # some servers, llama.cpp's Responses for one, call it complete
         text = self.text()
         if finish == "stop" and not (self.calls or text.strip()):
             raise BadStream("the reply is empty")

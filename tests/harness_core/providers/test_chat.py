@@ -5,6 +5,10 @@ import json
 import pytest
 
 from conformance.model import bash, calls, fail, say
+from harness_core.api import Message, Node, Request
+from harness_core.log.events import RequestHeader
+from harness_core.log.messages import Opaque
+from harness_core.providers.chat import Chat
 
 DONE = "data: [DONE]\n\n"
 
@@ -121,6 +125,18 @@ def test_reasoning_content_goes_back_to_those_that_demand_it(providers, harness,
     replayed = assistants(harness.model.last_request)
     assert [message.get("reasoning_content") for message in replayed] == expected
     assert [message["content"] for message in replayed] == ["", ""]
+
+
+def test_what_one_model_signed_is_not_sent_to_another():
+    signed = Opaque("openrouter", "a", {"reasoning_details": [{"data": "sealed"}]})
+    nodes = [Node(0, Message("assistant", "Hi.", opaque=signed), 0, 0)]
+
+    def body(provider, model):
+        request = Request(RequestHeader(provider, model, ""), nodes, 0, None, None)
+        return Chat(provider, model, "session").body(request)
+
+    assert b"sealed" in body("openrouter", "a")
+    assert b"sealed" not in body("openrouter", "b") + body("ollama", "a")
 
 
 def test_gemini_gets_its_signatures_back_or_a_waiver(providers, harness):

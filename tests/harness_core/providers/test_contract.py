@@ -58,6 +58,13 @@ def test_a_reply_cut_by_the_token_limit_runs_no_call(each_format, harness):
     assert [(m.text, m.calls) for m in harness.model.last_request.messages][1] == ("So", ())
 
 
+def test_a_reply_that_used_up_its_limit_is_cut_whatever_the_server_calls_it(each_format, harness):
+    harness.model.will(say("Whole.", usage=(10, 39)), say("Not qui", usage=(10, 40)))
+    session = each_format.session(max_output_tokens=40)
+
+    assert [session.prompt()["stopReason"] for _ in range(2)] == ["end_turn", "max_tokens"]
+
+
 def test_a_refused_turn_is_left_out_of_later_requests(each_format, harness):
     harness.model.will(say("A."), say("No.", finish="refusal"), say("C."))
     session = each_format.session()

@@ -81,16 +81,18 @@ def test_each_failure_gets_its_kind_and_is_retried_only_if_that_can_help(provide
 def test_default_waits_outlast_a_minutes_rate_limit_and_give_up_sooner_on_the_rest():
     config = Config()
 
-    def totals(attempts):
-        return {sum(wait_after(n, None, config) for n in range(1, attempts)) for _ in range(200)}
+    def totals(attempts, asked=None):
+        failures = range(1, attempts)
+        return {sum(wait_after(n, asked, True, config) for n in failures) for _ in range(200)}
 
-    assert min(totals(config.rate_limit_attempts)) > 80
-    assert max(totals(config.attempts)) < 20
+    assert min(totals(config.rate_limit_attempts)) > 90
+    assert min(totals(config.rate_limit_attempts, asked=0.2)) > 90
+    assert max(totals(config.attempts)) < 21
     assert len(totals(2)) > 100, "sessions that failed together must not return together"
 
 
 def test_a_rate_limit_is_tried_for_longer_than_a_server_error(providers, harness):
-    harness.model.will(*[fail(429)] * 11, say("Through."))
+    harness.model.will(*[fail(429)] * 10, say("Through."))
 
     assert providers.session().prompt()["finalMessage"] == "Through."
 

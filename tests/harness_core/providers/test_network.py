@@ -15,7 +15,8 @@ import httpx
 import pytest
 import trustme
 
-from conformance.model import ScriptedModel, fail, held, say, stall
+from conformance.driver import RpcError
+from conformance.model import ScriptedModel, cut, fail, held, say, stall
 from harness_core.providers.network import proxy_for
 
 EVENTS = b'data: {"choices": [{"delta": {"content": "Hi."}}]}\n\ndata: [DONE]\n\n'
@@ -96,6 +97,29 @@ def test_a_private_authority_is_trusted_through_its_variable(providers, secure, 
     assert secure.connections_accepted == 1
 
 
+def test_a_cut_or_cancelled_https_stream_leaves_the_next_unharmed(providers, secure):
+    secure.will(cut("Lost"), stall("So"))
+    session = providers.session(env={"SSL_CERT_FILE": secure.authority})
+    prompt = session.start_prompt()
+    stalled = secure.wait_for_requests(2)[1]
+    session.cancel()
+
+    assert session.wait(prompt)["stopReason"] == "cancelled" and stalled.abandoned.wait(10)
+    session.prompt()
+    assert (session.text, session.server.stderr_text) == ("Hi.", "")
+
+
+def test_https_to_a_plain_server_suggests_http(providers):
+    def complain(connection):
+        connection.recv(1 << 16)
+        connection.sendall(b"HTTP/1.1 400 Bad Request\r\n\r\n")
+
+    with listening(complain) as address:
+        failure = providers.session("--base-url", f"https://{address}").failure()
+
+    assert "try http://" in failure.message and not failure.data["retryable"]
+
+
 def test_an_untrusted_certificate_gets_no_key_and_no_retry(providers, secure):
     wrong_name = secure.url.replace("localhost", "127.0.0.1")
     trusting = {"SSL_CERT_FILE": secure.authority}
@@ -107,7 +131,7 @@ def test_an_untrusted_certificate_gets_no_key_and_no_retry(providers, secure):
 
 
 def test_a_missing_certificate_file_is_named(providers, secure):
-    with pytest.raises(Exception, match="SSL_CERT_FILE names /nowhere"):
+    with pytest.raises(RpcError, match="SSL_CERT_FILE names /nowhere"):
         providers.session(env={"SSL_CERT_FILE": "/nowhere"})
 
 
