@@ -1,19 +1,22 @@
 """The options that commands share. Each is also a variable: flag beats variable beats profile."""
 
+from __future__ import annotations
+
 import argparse
 import gc
 import os
 import sys
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
 from harness_core import diagnostics
 from harness_core.errors import HarnessError, suggest
-from harness_core.kernel import Scope
-from harness_core.profiles.boot import boot
-from harness_core.profiles.rows import Row, Setting, compose
+
+if TYPE_CHECKING:  # `sessions` loads no profile, and should not pay for these
+    from harness_core.kernel import Scope
+    from harness_core.profiles.rows import Row
 
 
 class Option(msgspec.Struct, frozen=True):
@@ -112,6 +115,8 @@ def home_of(arguments: argparse.Namespace) -> str:
 
 
 def rows_of(arguments: argparse.Namespace, default_profile: str) -> dict[str, Row]:
+    from harness_core.profiles.rows import Setting, compose
+
     settings = []
     for option in arguments.options:
         if option.sets and (given := option.read(arguments)):
@@ -130,6 +135,8 @@ def wants_dump(arguments: argparse.Namespace) -> bool:
 
 def start(arguments: argparse.Namespace, rows: dict[str, Row]) -> Scope:
     """Load the plugins. The caller closes the scope."""
+    from harness_core.profiles.boot import boot
+
     origin, level = LOG_LEVEL.read(arguments) or ("", "warning")
     if level not in diagnostics.LEVELS:
         fix = suggest(str(level), diagnostics.LEVELS)

@@ -1,6 +1,5 @@
 """Messages for the operator, on stderr. A run without trouble never imports structlog."""
 
-import logging
 import sys
 from functools import cache
 from typing import TYPE_CHECKING, cast
@@ -8,18 +7,18 @@ from typing import TYPE_CHECKING, cast
 if TYPE_CHECKING:
     from structlog.typing import FilteringBoundLogger
 
-LEVELS = {"debug": logging.DEBUG, "warning": logging.WARNING, "error": logging.ERROR}
-_threshold = logging.WARNING
+LEVELS = ("debug", "warning", "error")
+_threshold = "warning"
 
 
 def set_level(name: str) -> None:
     global _threshold
-    _threshold = LEVELS[name]
+    _threshold = name
     logger.cache_clear()
 
 
 def debug(message: str, **fields: object) -> None:
-    if _threshold <= logging.DEBUG:
+    if _threshold == "debug":
         logger().debug(message, **fields)
 
 

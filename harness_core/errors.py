@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from typing import Literal
 
 from harness_core.diagnostics import logger
-from sandbox import SandboxBroken, SandboxUnavailable
 
 ErrorKind = Literal[
     "auth",
@@ -35,6 +34,8 @@ class HarnessError(Exception):
 
 
 def as_harness_error(error: BaseException) -> HarnessError:
+    from sandbox import SandboxBroken, SandboxUnavailable  # readers of logs need no asyncio
+
     if isinstance(error, HarnessError):
         return error
     if isinstance(error, SandboxBroken | SandboxUnavailable):
