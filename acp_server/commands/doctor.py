@@ -25,12 +25,21 @@ from harness_core.log.session_log import now
 from harness_core.plugins.confinement import POLICY
 from harness_core.profiles.boot import boot, import_plugin
 from harness_core.profiles.rows import Row
+from harness_core.providers import retry
 from harness_core.store.catalog import open_log
 from harness_core.text import well_formed
 from sandbox import GAPS, Sandbox, probe
 
 PROVIDER_SECONDS = 60
 LOW_SPACE_BYTES = 100 << 20
+# No waits, but still a retry: some servers refuse a field that the next attempt leaves out.
+QUICK_RETRIES = {
+    "attempts": 3,
+    "rate_limit_attempts": 1,
+    "timeout_attempts": 1,
+    "first_wait_seconds": 0,
+    "max_retry_after_seconds": 0,
+}
 
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -96,12 +105,14 @@ def _fault(error: HarnessError) -> Finding:
 
 
 async def _provider(rows: dict[str, Row], spare: str) -> Finding:
-    """One turn with no tools, hooks or retries, in a spare home: no other fault can hide this."""
+    """One turn with no tools or hooks, in a spare home: no other fault can hide this."""
     bare = {
         name: row
         for name, row in rows.items()
         if not row.disabled and {MODEL, STORE, LOOP} & set(import_plugin(row).provides)
     }
+    if "retry" in rows and rows["retry"].plugin == retry.__name__:
+        bare["retry"] = msgspec.structs.replace(rows["retry"], config=QUICK_RETRIES)
     async with (
         aclosing(boot(bare, os.path.join(spare, "home"))) as root,
         aclosing(await open_session(root, SessionSpec(spare))) as session,

@@ -5,7 +5,7 @@ import asyncio
 import os
 import signal
 import sys
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, closing
 from typing import Any
 
 import msgspec
@@ -107,7 +107,8 @@ def _perform(arguments: argparse.Namespace, input_fd: int) -> Ending:
     root = options.start(arguments, rows)
     if not arguments.quiet:
         root.add(STORED, _show_progress)
-    return asyncio.new_event_loop().run_until_complete(_in_loop(root, arguments, task, asked))
+    with closing(asyncio.new_event_loop()) as loop:  # closed, it lets signals end us again
+        return loop.run_until_complete(_in_loop(root, arguments, task, asked))
 
 
 async def _in_loop(
@@ -126,13 +127,13 @@ async def _in_loop(
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # under nohup
             asyncio.get_running_loop().add_signal_handler(number, interrupt)
-    async with AsyncExitStack() as closing:
-        closing.push_async_callback(root.aclose)
+    async with AsyncExitStack() as opened:
+        opened.push_async_callback(root.aclose)
         try:
             if arguments.replay is not None:
                 return await _replay(root, arguments)
             session = await open_session(root, _spec(root, arguments))
-            closing.push_async_callback(session.aclose)
+            opened.push_async_callback(session.aclose)
             turn = session.start_turn(task, asked)
             await turn.finished()
             return _ending(turn, arguments)

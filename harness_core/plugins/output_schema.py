@@ -24,6 +24,7 @@ from harness_core.plugins.conditions import Judge, Unmet, require
 
 MAX_SCHEMA_CHARACTERS = 100_000
 
+_VALIDATORS = asyncio.Semaphore(8)  # processes at once
 _FENCE = r"(?ms)^ *```+([^`\n]*)\n(.*?)^ *```"
 _OPENING = r'\{|\[\s*(?:[\[\]{"\d-]|true|false|null)'
 _TOKEN = r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]'
@@ -131,14 +132,15 @@ async def _mismatches(schema: dict[str, Any], values: list[Any]) -> list[list[st
         return await asyncio.to_thread(schemas.mismatches, schema, values)
     # These keywords can take any time at all, and only a process can be stopped in a regex.
     pipe = asyncio.subprocess.PIPE
-    process = await asyncio.create_subprocess_exec(
-        sys.executable, "-P", schemas.__file__, stdin=pipe, stdout=pipe, start_new_session=True
-    )
-    try:
-        output, _ = await process.communicate(json.dumps([schema, values]).encode())
-    finally:
-        with suppress(ProcessLookupError):
-            process.kill()
+    async with _VALIDATORS:
+        process = await asyncio.create_subprocess_exec(
+            sys.executable, "-P", schemas.__file__, stdin=pipe, stdout=pipe, start_new_session=True
+        )
+        try:
+            output, _ = await process.communicate(json.dumps([schema, values]).encode())
+        finally:
+            with suppress(ProcessLookupError):
+                process.kill()
     if process.returncode:
         raise ValueError(f"could not be validated within {schemas.MAX_SECONDS} s")
     return cast("list[list[str]]", json.loads(output))

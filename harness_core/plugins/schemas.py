@@ -87,4 +87,5 @@ def mismatches(schema: dict[str, Any], values: list[Any]) -> list[list[str]]:
 
 if __name__ == "__main__":
     signal.alarm(MAX_SECONDS)
+    sys.setrecursionlimit(4_000)  # each level of a value takes several frames
     json.dump(mismatches(*json.load(sys.stdin.buffer)), sys.stdout)

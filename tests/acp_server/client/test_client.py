@@ -1,5 +1,6 @@
 import asyncio
 import pickle
+import signal
 import sys
 import threading
 from pathlib import Path
@@ -275,3 +276,18 @@ async def test_another_agent_is_driven_by_its_own_ids_and_never_trusted_with_a_c
                 await session.prompt("fail")
             with pytest.raises(client.TimedOut):
                 await session.prompt("wait", timeout=0.2)
+
+
+def test_ctrl_c_in_the_blocking_call_cancels_the_turn_and_ends_the_server(harness):
+    harness.model.will(bash("touch started; sleep 600"))
+    argv = [sys.executable, "-c", "from acp_server.client import run; run('Go.')"]
+    parent = psutil.Popen(argv, cwd=harness.workspace, env=harness.environment())
+    harness.wait_for_file("started")
+    [server] = parent.children()
+
+    parent.send_signal(signal.SIGINT)
+
+    assert parent.wait(20) == -signal.SIGINT
+    assert not server.is_running()
+    [log] = harness.home.rglob("*.zstd")
+    assert harness.read_log(log)[-1]["data"]["stopReason"] == "cancelled"

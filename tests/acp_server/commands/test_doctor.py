@@ -29,12 +29,12 @@ def test_a_sound_set_up_passes_after_one_small_request_and_leaves_no_session(har
     assert faults(examine(harness, "--store", "sqlite", cwd=harness.user_home)) == {}
 
 
-def test_a_failing_provider_is_asked_once(harness):
+def test_a_failing_provider_is_given_up_on_quickly(harness):
     harness.model.respond = lambda _: fail(503)
 
     done = harness.cli("doctor")
 
-    assert (done.returncode, len(harness.model.requests)) == (1, 1)
+    assert (done.returncode, len(harness.model.requests)) == (1, 3)
     assert done.stdout.startswith("provider fault") and "503" in done.stdout
 
 
@@ -57,3 +57,11 @@ def test_no_sandbox_is_a_warning(harness):
     harness.model.will(say("OK"))
 
     assert examine(harness, "--sandbox", "danger-full-access")["sandbox"]["status"] == "warning"
+
+
+def test_a_server_that_refuses_an_optional_field_is_sound(harness):
+    refusal = fail(400, {"error": {"message": "Unrecognized request argument: stream_options"}})
+    harness.model.respond = lambda asked: refusal if "stream_options" in asked.body else say("OK")
+
+    assert faults(examine(harness)) == {}
+    assert len(harness.model.requests) == 2

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from conformance.model import bash, calls, say
@@ -7,6 +9,7 @@ SCHEMA = {
     "properties": {"count": {"type": "integer"}},
     "required": ["count"],
 }
+DEEP = "[" * 128 + "]" * 128
 TREE = {
     "$ref": "#/$defs/node",
     "$defs": {"node": {"type": "array", "items": {"$ref": "#/$defs/node"}}},
@@ -58,7 +61,7 @@ def test_after_three_retries_the_output_is_invalid(harness):
     [
         ({"type": "null"}, "null", None),
         ({"type": "string"}, '"a {b} [1]"', "a {b} [1]"),
-        (TREE, "[[], [[]]]", [[], [[]]]),
+        (TREE, DEEP, json.loads(DEEP)),
         ({"type": "string"}, f'"{"x" * 100_000}"', "x" * 100_000),
     ],
     ids=["null", "string", "recursive", "long"],
