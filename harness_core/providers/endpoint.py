@@ -20,17 +20,6 @@ class Deadlines(msgspec.Struct, frozen=True):
     reply: float
 
 
-def parse_base_url(text: str) -> httpx.URL:
-    """Raises ValueError, without repeating the text: it may hold a password."""
-    try:
-        url = httpx.URL(text.strip())
-        if url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65_536:
-            return url
-    except (httpx.InvalidURL, UnicodeError):
-        pass
-    raise ValueError("the base URL is malformed; give --base-url like http://localhost:8000/v1")
-
-
 class Endpoint:
     """Shared by all sessions, as are its connections."""
 

@@ -17,6 +17,15 @@ _CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 _PROXY_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
 
+def parse_url(text: str, *more_schemes: str) -> httpx.URL | None:
+    """None if it is malformed. Do not repeat it in the error: it may hold a password."""
+    with suppress(httpx.InvalidURL, UnicodeError):
+        url = httpx.URL(text.strip())
+        if url.scheme in ("http", "https", *more_schemes) and url.host and 0 < _port(url) < 65_536:
+            return url
+    return None
+
+
 def proxy_for(url: httpx.URL) -> httpx.URL | None:
     proxies = getproxies_environment()
     scheme = url.scheme if url.scheme in proxies else "all"
@@ -24,12 +33,10 @@ def proxy_for(url: httpx.URL) -> httpx.URL | None:
     exempt = proxies.get("no", "").lower().replace(",", " ").split()
     if not address or any(_matches(entry, url) for entry in exempt):
         return None
-    try:
-        proxy = httpx.URL(address if "://" in address else f"http://{address}")
-        httpx.Proxy(proxy)
-    except (httpx.InvalidURL, ValueError):
+    proxy = parse_url(address if "://" in address else f"http://{address}", "socks5", "socks5h")
+    if proxy is None:
         problem = f"{scheme.upper()}_PROXY is malformed; set it like http://proxy:3128"
-        raise HarnessError("config", problem) from None
+        raise HarnessError("config", problem)
     # A proxy on another machine cannot reach this one's loopback, and should not see the prompt.
     return None if _is_loopback(url) and not _is_loopback(proxy) else proxy
 

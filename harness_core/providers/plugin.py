@@ -20,8 +20,9 @@ from harness_core.api import (
     well_formed,
 )
 from harness_core.providers.catalog import COMPATIBLE, VENDORS, context_window
-from harness_core.providers.endpoint import Deadlines, Endpoint, parse_base_url
+from harness_core.providers.endpoint import Deadlines, Endpoint
 from harness_core.providers.model import HttpModel
+from harness_core.providers.network import parse_url
 from harness_core.providers.wire import Format
 
 Tokens = Annotated[int, Meta(gt=0)]
@@ -48,7 +49,9 @@ def apply(scope: Scope, config: Config) -> None:
     named = (config.name or "").strip().lower() or (COMPATIBLE if config.base_url else None)
     if named and named not in VENDORS:
         raise ValueError(f"there is no provider {named!r}; {suggest(named, VENDORS)}")
-    base_url = parse_base_url(config.base_url) if config.base_url else None
+    base_url = parse_url(config.base_url or "")
+    if config.base_url and not base_url:
+        raise ValueError("the base URL is malformed; give --base-url like http://localhost:8000/v1")
     effort = well_formed(config.reasoning_effort or "").strip().lower() or None
 
     @cache

@@ -48,6 +48,8 @@ def test_the_provider_comes_from_the_flag_or_the_one_key(harness, env, options, 
         (UNSET, "--provider gemini", "auth", "set GEMINI_API_KEY"),
         (UNSET, "--provider openai-compatible", "config", "pass --base-url"),
         ({"ACP_HARNESS_MODEL": None}, "", "config", "pass --model"),
+        ({"HTTP_PROXY": "me:secret@127.0.0.1:99999"}, "", "config", "HTTP_PROXY is malformed"),
+        ({"ALL_PROXY": "http://xn--/"}, "", "config", "ALL_PROXY is malformed"),
         ({"ACP_HARNESS_API_KEY": "secret\nsecret"}, "", "auth", "holds a line break"),
         (
             UNSET | {"OPENAI_API_KEY": "secret", "GEMINI_API_KEY": "secret"},
