@@ -102,10 +102,13 @@ def _show(arguments: argparse.Namespace, home: str) -> int:
 def _view(arguments: argparse.Namespace, home: str) -> int:
     from harness_core.views.trajectory import page
 
-    html = page(home, catalog.find_log(home, arguments.session)).encode()
+    log = catalog.find_log(home, arguments.session)
+    html = page(home, log).encode()
     if arguments.output in (None, "-"):
         sys.stdout.buffer.write(html)
         return 0
+    if os.path.exists(arguments.output) and os.path.samefile(arguments.output, log.location):
+        raise HarnessError("invalid", f"{arguments.output} is the log itself; choose another file")
     try:  # as private as the log
         with open(arguments.output, "wb", opener=partial(os.open, mode=0o600)) as file:
             file.write(html)
@@ -156,6 +159,7 @@ def _prune(arguments: argparse.Namespace, home: str) -> int:
 
 
 def _followed(log: StoredLog) -> Iterator[Event]:
+    gc.enable()  # this may go on for days
     for news in log.follow():
         yield from news
         sys.stdout.flush()

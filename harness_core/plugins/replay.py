@@ -117,7 +117,7 @@ class Player:
         result, outcome, turn = stored[1].data, self._script.outcome, self._session.turn
         if not isinstance(result, events.ToolResult) or outcome.difference or not turn:
             return
-        if (recorded := self._results.get(call_id := result.message.call_id or "")) is None:
+        if (recorded := self._results.pop(call_id := result.message.call_id or "", None)) is None:
             return  # a fork's copy of an earlier result
         translation = self._script.translation
         old, new = translation.comparable(recorded), translation.comparable(result)
@@ -185,9 +185,11 @@ async def _play(session: Session, recorded: RecordedTurn, script: Script) -> Non
     if turn.error and turn.error.kind in ("storage", "sandbox", "invalid", "internal"):
         raise turn.error
     ending = turn.error.kind if turn.error else str(turn.stop_reason)
-    if not outcome.difference and recorded.ending not in (None, ending):
-        replayed = str(turn.error or ending)
-        outcome.difference = Difference(outcome.turns, None, str(recorded.ending), replayed)
+    if not outcome.difference and (recorded.results or recorded.ending not in (None, ending)):
+        expected = (
+            recorded.ending or "more tool calls"
+        )  # the results that are left were not reached
+        outcome.difference = Difference(outcome.turns, None, expected, str(turn.error or ending))
 
 
 def apply(scope: Scope, config: object) -> None:

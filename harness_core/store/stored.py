@@ -9,6 +9,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import cache
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -118,7 +119,7 @@ class StoredLog(ABC):
             return contents, writer
 
     def delete(self) -> None:
-        with self._explained(), ExitStack() as stack:
+        with self._explained("prune"), ExitStack() as stack:
             stack.callback(os.close, self._lock(1))
             self._remove()
 
@@ -148,12 +149,12 @@ class StoredLog(ABC):
         raise HarnessError("busy", f"{problem}; close it there, or use --fork", retryable=True)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, action: str = "open") -> Iterator[None]:
         try:
             yield
         except (OSError, Unreadable) as error:
             problem = getattr(error, "strerror", None) or error
-            raise HarnessError("storage", f"cannot open {self.location}: {problem}") from None
+            raise HarnessError("storage", f"cannot {action} {self.location}: {problem}") from None
 
 
 class _Version(msgspec.Struct):
@@ -165,6 +166,7 @@ class _Envelope(Event, frozen=True, gc=False):
 
 
 _ENVELOPE = msgspec.json.Decoder(_Envelope)
+_decoder_for = cache(msgspec.json.Decoder)
 _SURFACE_OPS: dict[str, type] = {
     events.UserMessage.TYPE: str,
     events.AssistantMessage.TYPE: str,
@@ -194,7 +196,7 @@ def _decode_events(lines: bytes, first_seq: int) -> list[Event]:
                 raise Unreadable(problem, _UPGRADE)
             if raw.seq != seq or not isinstance(op, _SURFACE_OPS.get(raw.type, type(None))):
                 raise ValueError("its seq or its surfaceOp is wrong")
-            data = msgspec.json.decode(raw.data, type=shape or dict)
+            data = _decoder_for(shape or dict).decode(raw.data)
             found.append(
                 Event(seq, raw.type, raw.time, data, op, raw.source_event_seqs, raw.ignorable)
             )

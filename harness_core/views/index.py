@@ -34,6 +34,7 @@ CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(text, tokenize='unicode61 re
 _UNSPACED = (
     "([\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u9fff\uac00-\ud7af\U00020000-\U000323af])"
 )
+_EXCERPT_CHARACTERS = 120
 _GAP = "\x1f"
 _SUMMARY = msgspec.json.Decoder(Summary)
 
@@ -54,12 +55,12 @@ def search(
 
     def matching(index: sqlite3.Connection) -> list[Summary]:
         index.create_function("holds", 2, lambda text, word: word in text.casefold())
-        tests = [_test_for(word) for word in words]
-        keys = set.intersection(*(_keys_where(index, *test) for test in tests))
+        first, *others = (_first_texts(index, word) for word in words)
+        keys = set(first).intersection(*others)
         hits = []
         for (key,) in index.execute("SELECT key FROM logs ORDER BY changed DESC").fetchall():
             if key in keys and cwd_is((summary := _state(index, key)[0]).cwd):
-                summary.match = _excerpt(index, key, *tests[0])
+                summary.match = _excerpt(index, first[key], words[0])
                 hits.append(summary)
                 if len(hits) == limit:
                     break
@@ -172,23 +173,20 @@ def _spaced(text: str) -> str:
     return text if text.isascii() else _GAP.join(filter(None, re.split(_UNSPACED, text)))
 
 
-def _test_for(word: str) -> tuple[str, list[str]]:
-    """SQL and its values. FTS5 drops punctuation, so a word with any must also occur as typed."""
+def _first_texts(index: sqlite3.Connection, word: str) -> dict[int, int]:
+    """By each log's key, the rowid of its first text that holds the word."""
     tests = {}
     if any(map(str.isalnum, word)):
         tests["texts MATCH ?"] = '"{}"*'.format(_spaced(word).replace('"', '""'))
-    if not word.isalnum():
+    if not word.isalnum():  # FTS5 drops punctuation, so such a word must also occur as typed
         tests["holds(text, ?)"] = _spaced(word).casefold()
-    return " AND ".join(tests), list(tests.values())
+    query = f"SELECT rowid >> 32, min(rowid) FROM texts WHERE {' AND '.join(tests)} GROUP BY 1"
+    return dict(index.execute(query, list(tests.values())))
 
 
-def _keys_where(index: sqlite3.Connection, test: str, values: list[str]) -> set[int]:
-    query = f"SELECT DISTINCT rowid >> 32 FROM texts WHERE {test}"
-    return {key for (key,) in index.execute(query, values)}
-
-
-def _excerpt(index: sqlite3.Connection, key: int, test: str, values: list[str]) -> str:
-    query = f"SELECT snippet(texts, 0, '', '', '…', 16) FROM texts WHERE {test}"
-    within = " AND rowid >= ? AND rowid < ? LIMIT 1"
-    text: str = index.execute(query + within, [*values, key << 32, key + 1 << 32]).fetchone()[0]
-    return text.replace(_GAP, "")[:200]
+def _excerpt(index: sqlite3.Connection, rowid: int, word: str) -> str:
+    text: str = index.execute("SELECT text FROM texts WHERE rowid = ?", (rowid,)).fetchone()[0]
+    text = text.replace(_GAP, "")
+    start = max(0, text.lower().find(word.lower()) - _EXCERPT_CHARACTERS // 3)
+    end = start + _EXCERPT_CHARACTERS
+    return "…" * (start > 0) + text[start:end] + "…" * (end < len(text))

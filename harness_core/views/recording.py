@@ -1,6 +1,7 @@
 """What a replay needs from a log, and when two results count as the same."""
 
 import json
+import os
 import re
 from collections.abc import Iterable
 from contextlib import suppress
@@ -24,7 +25,7 @@ _DURATION = re.compile(r"\b(?:in|after) \d+(?:\.\d+)? ?m?s\b")
 
 class RecordedTurn(msgspec.Struct):
     start: events.TurnStart
-    opening: events.Event | None  # the `sandbox/mode` event, if a process began with this turn
+    opening: events.Event | None = None  # `sandbox/mode`, if a process began with this turn
     prompt: str = ""
     replies: list[Reply] = []
     results: dict[str, events.ToolResult] = {}
@@ -40,12 +41,11 @@ def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
             case events.SandboxMode():
                 opening = event
             case events.TurnStart():
-                turns.append(RecordedTurn(event.data, opening))
-                opening = None
+                turns.append(RecordedTurn(event.data))
             case _ if not turns:
                 pass
-            case events.UserMessage(message=message) if message.source is None:
-                turns[-1].prompt = turns[-1].prompt or message.content
+            case events.UserMessage(message=message) if not (message.source or turns[-1].prompt):
+                turns[-1].prompt, turns[-1].opening, opening = message.content, opening, None
             case events.RequestStart():
                 purpose = event.data.purpose
             case events.RequestEnd(finish=finish) if finish and purpose == "step":
@@ -77,7 +77,8 @@ class Translation:
 
     def __init__(self, recorded_cwd: str, cwd: str) -> None:
         self._cwd = cwd.rstrip("/")
-        folders = sorted({recorded_cwd.rstrip("/"), self._cwd} - {""}, key=len, reverse=True)
+        names = {name.rstrip("/") for name in (recorded_cwd, cwd, os.path.realpath(cwd))}
+        folders = sorted(names - {""}, key=len, reverse=True)
         either = "|".join(map(re.escape, folders)) or "(?!)"
         self._varying = re.compile(
             rf"(?P<scratch>{_SCRATCH})|(?P<cwd>(?<![\w.-])(?:{either})(?![\w-]|\.\w))"

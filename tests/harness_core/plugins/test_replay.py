@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from conformance.driver import encode
 from conformance.model import bash, call, calls, fail, say
 
 NO_PROVIDER = {"ACP_HARNESS_BASE_URL": None, "ACP_HARNESS_MODEL": None}
@@ -157,11 +158,15 @@ def test_subagents_replay_from_their_own_logs(harness, elsewhere):
 def test_a_resumed_session_replays_each_part_in_the_sandbox_that_it_had(harness, elsewhere):
     harness.model.will(bash("touch one"), say("Denied."), bash("touch two"), say("Made."))
     session = harness.session(sandbox="read-only")
+    prompt = encode(id="void", method="session/prompt", params=session.params())
+    cancel = encode(method="session/cancel", params={"sessionId": session.id})
+    session.server.send_raw(prompt + cancel)  # a turn that ends before its prompt is logged
+    session.wait("void")
     session.prompt()
     session.close()
     harness.cli("run", "--resume", session.id, "--sandbox", "workspace-write", "Again")
 
-    assert matched(replay(harness, session, elsewhere)) == (2, 2)
+    assert matched(replay(harness, session, elsewhere)) == (3, 2)
     assert [path.name for path in elsewhere.iterdir()] == ["two"]
 
 

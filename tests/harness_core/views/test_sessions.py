@@ -164,6 +164,7 @@ def test_readers_leave_a_torn_log_as_it_is(harness):
     assert "torn tail" in sessions(harness, "verify", path.parent)
     for command in (["list"], ["search", "go"], ["show", path, "--follow"], ["view", path]):
         assert "Go." in sessions(harness, *command)
+    assert "the log itself" in sessions(harness, "view", path, "-o", path, status=2)
     assert path.read_bytes() == torn
 
 
