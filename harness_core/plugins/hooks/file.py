@@ -85,14 +85,17 @@ class HookFile(msgspec.Struct, frozen=True):
 def read_hooks(name: str, cwd: str, dialect: Dialect | None) -> HookFile:
     cwd = os.path.realpath(cwd)
     path = os.path.normpath(os.path.join(cwd, name))
+    dialect = dialect or ("codex" if os.path.dirname(path).endswith("/.codex") else "claude")
     try:
         if within(path, cwd) and not within(os.path.realpath(path), cwd):
             raise ValueError("a link leads out of the workspace; name its target in full instead")
         settings = validate(storable(_load(path)), _Settings)
         if settings.disable_all_hooks:
             raise ValueError("it sets disableAllHooks; remove that, or leave out --hooks")
-        events = {key: value for key, value in settings.hooks.items() if key not in SKIPPED_EVENTS}
-        hooks = {event: _read_event(event, groups) for event, groups in events.items()}
+        events = settings.hooks.keys() - SKIPPED_EVENTS - {"state"}  # Codex's record of trust
+        hooks = {
+            event: _read_event(event, settings.hooks[event], dialect) for event in sorted(events)
+        }
     except OSError as error:
         problem = f"cannot read the hooks file {path}: {error.strerror}"
         raise HarnessError("config", f"{problem}; create it, or correct --hooks") from None
@@ -100,8 +103,7 @@ def read_hooks(name: str, cwd: str, dialect: Dialect | None) -> HookFile:
         raise HarnessError("config", f"bad hooks file {path}: {error}") from None
     skipped = [event for event in settings.hooks if event in SKIPPED_EVENTS]
     skipped += [f"permissions.{kind}" for kind in ("deny", "ask") if settings.permissions.get(kind)]
-    usual: Dialect = "codex" if os.path.dirname(path).endswith("/.codex") else "claude"
-    return HookFile(path, dialect or usual, hooks, tuple(skipped))
+    return HookFile(path, dialect, hooks, tuple(skipped))
 
 
 def _load(path: str) -> object:
@@ -122,13 +124,13 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return dict(pairs)
 
 
-def _read_event(event: str, groups: object) -> list[tuple[Matcher, Hook]]:
+def _read_event(event: str, groups: object, dialect: Dialect) -> list[tuple[Matcher, Hook]]:
     if event not in EVENTS:
         fix = suggest(event, [*EVENTS, *SKIPPED_EVENTS])
         raise ValueError(f"the event {event!r} is not supported; remove it, or {fix}")
     try:
         return [
-            (Matcher(group.matcher or ""), _checked(hook))
+            (Matcher(group.matcher or "", always_a_pattern=dialect == "codex"), _checked(hook))
             for group in validate(groups, list[_Group])
             for hook in group.hooks
         ]

@@ -13,21 +13,18 @@ _COMMAND_BREAK = re.compile(r"[;&|\n(){}`]+")
 class Matcher:
     """Everything; or exact names between `|` or `,`; or else an unanchored regular expression."""
 
-    def __init__(self, text: str) -> None:
-        self._names: set[str] = set()
-        self._pattern: re.Pattern[str] | None = None
-        if _NAME_LIST.fullmatch(text):
-            self._names = {name.strip().lower() for name in re.split(r"[,|]", text)}
-            return
+    def __init__(self, text: str, *, always_a_pattern: bool = False) -> None:
+        pattern = "" if text == "*" else text
+        if _NAME_LIST.fullmatch(text):  # in any case, since `bash` is our own name for `Bash`
+            names = "|".join(name.strip() for name in re.split(r"[,|]", text))
+            pattern = f"(?i:^(?:{names})$)" + (f"|{text}" if always_a_pattern else "")
         try:
-            self._pattern = re.compile("" if text == "*" else text)
+            self._pattern = re.compile(pattern)
         except re.error as error:
             raise ValueError(f"the matcher {text!r} is not a regular expression: {error}") from None
 
     def matches(self, names: Collection[str]) -> bool:
-        """An event without names takes no matcher. A list ignores case: `bash` is our own name."""
-        if self._pattern is None:
-            return not names or any(name.lower() in self._names for name in names)
+        """An event without names takes no matcher."""
         return not names or any(map(self._pattern.search, names))
 
 

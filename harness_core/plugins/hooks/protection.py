@@ -4,9 +4,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator
+from glob import glob
+
+from msgspec.structs import replace
 
 from harness_core.api import SANDBOX, SANDBOX_REPORT, HarnessError, Session
 from harness_core.plugins.hooks.file import Hook, HookFile
+from sandbox import Policy
 from sandbox.guards import Watch
 from sandbox.paths import within, within_any
 
@@ -14,7 +18,8 @@ _LAUNCHER = re.compile(
     r"\.|source|exec|env|(ba|da|z)?sh|python[\d.]*|uv|node|tsx|bun|deno|ruby|perl|php|\w+=.*"
 )
 _REPOSITORY_ROOT = "$(git rev-parse --show-toplevel)"
-_LOGS = (".log", ".jsonl")  # hooks often write these beside themselves
+# The names of what hooks write in their own folder, such as logs/ or bash-log.txt.
+_RECORDS = re.compile(r"data|tmp|.*\.jsonl|.*(log|state|cache|session)s?(\.(txt|json|md))?")
 
 
 def protected_paths(file: HookFile, cwd: str) -> list[str]:
@@ -25,6 +30,19 @@ def protected_paths(file: HookFile, cwd: str) -> list[str]:
     for hooks in file.hooks.values():
         paths += (script for _, hook in hooks for script in _scripts(file, hook, cwd))
     return list(dict.fromkeys(paths))
+
+
+def policy_for_hooks(file: HookFile, policy: Policy) -> Policy:
+    """Hooks may read their folder and, where the session could write there, keep records in it.
+
+    A hook may run the model's code, so all else in the folder stays frozen, and the whole of it
+    if a Python script lies there: a new module beside that would be imported.
+    """
+    frozen, names = list(policy.unwritable), glob("*", root_dir=file.folder, include_hidden=True)
+    if file.folder in frozen and not any(name.endswith(".py") for name in names):
+        frozen.remove(file.folder)
+        frozen += (f"{file.folder}/{name}" for name in names if not _RECORDS.fullmatch(name))
+    return replace(policy, readable=(*policy.readable, file.folder), unwritable=tuple(frozen))
 
 
 def _scripts(file: HookFile, hook: Hook, cwd: str) -> Iterator[str]:
@@ -65,19 +83,23 @@ def _simple_commands(hook: Hook) -> Iterator[list[str]]:
 class Seal:
     """Where the kernel cannot freeze the hooks, notices a change, and then lets none run again."""
 
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, file: HookFile) -> None:
         policy = session.scope.get(SANDBOX).policy
         frozen = (
             policy.confined and "unwritable-paths" not in session.scope.get(SANDBOX_REPORT).gaps
         )
         open_folders = [os.path.realpath(folder) for folder in (policy.cwd, *policy.writable)]
         paths = () if frozen else {*policy.unwritable, *map(os.path.realpath, policy.unwritable)}
-        self._watch = Watch()
-        self._watch.add(path for path in paths if within_any(path, open_folders))
+        self._watch = Watch(path for path in paths if within_any(path, open_folders))
+        self._named, self._folder = paths, file.folder
         self._changed: list[str] = []
 
+    def _is_record(self, path: str) -> bool:
+        names = os.path.relpath(path, self._folder).split("/")
+        return path not in self._named and any(map(_RECORDS.fullmatch, (names[0], names[-1])))
+
     def check(self) -> None:
-        self._changed += (path for path in self._watch.changes() if not path.endswith(_LOGS))
+        self._changed += (path for path in self._watch.changes() if not self._is_record(path))
         if self._changed:
             raise HarnessError(
                 "sandbox",

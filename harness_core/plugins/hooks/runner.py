@@ -7,18 +7,16 @@ import json
 import time
 from collections.abc import Collection
 
-import msgspec
-
 from harness_core.api import SANDBOX, Session, clip, events, logger, well_formed
 from harness_core.plugins.hooks.answers import MAX_TEXT_CHARACTERS, Said, interpret, no_answer
 from harness_core.plugins.hooks.file import Hook, HookFile
 from harness_core.plugins.hooks.matching import rule_applies
 from harness_core.plugins.hooks.payloads import Json, common_fields
-from harness_core.plugins.hooks.protection import Seal
+from harness_core.plugins.hooks.protection import Seal, policy_for_hooks
 from sandbox import Completed
 
 MAX_OUTPUT_BYTES = 8 << 20
-_GATES = ("PreToolUse", "PermissionRequest")
+_GATES = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")
 
 
 class HookLoaded(events.Payload, frozen=True):
@@ -58,11 +56,10 @@ class Runner:
         self.file = file
         self.notes: list[str] = []  # context that the model has yet to be told
         self._session = session
-        self._seal: Seal = parent._seal if parent else Seal(session)
+        self._seal: Seal = parent._seal if parent else Seal(session, file)
         self._background: set[asyncio.Task[None]] = set()
         sandbox = session.scope.get(SANDBOX)
-        readable = (*sandbox.policy.readable, file.folder)
-        self._sandbox = sandbox.derive(msgspec.structs.replace(sandbox.policy, readable=readable))
+        self._sandbox = sandbox.derive(policy_for_hooks(file, sandbox.policy))
         session.scope.effects.push_async_callback(self._stop_background)
         session.log.append(HookLoaded(well_formed(file.path), file.dialect, file.skipped))
         if file.skipped and not parent:
@@ -109,10 +106,10 @@ class Runner:
             await log.flush()
             try:
                 done = await self._execute(hook, {"hook_event_name": event} | fields)
-                said = interpret(event, done)
+                said = interpret(event, done, self._sandbox.policy)
             except OSError as error:
                 said = no_answer(f"it could not start: {error.strerror}")
-            return (said := _failing_closed(event, hook, said))
+            return (said := self._never_silent(event, hook, said) if said.failure else said)
         finally:
             outcome, reason = _outcome(said)
             milliseconds = round(1000 * (time.monotonic() - started))
@@ -137,15 +134,16 @@ class Runner:
             keep=MAX_OUTPUT_BYTES,
         )
 
-
-def _failing_closed(event: str, hook: Hook, said: Said) -> Said:
-    if said.failure is None:
+    def _never_silent(self, event: str, hook: Hook, said: Said) -> Said:
+        """A gate that gave no verdict blocks. The parent is told of any other such hook."""
+        reason = f"the {event} hook `{clip(hook.command, 200)}` failed: {said.failure}"
+        logger().warning("a hook failed", cause=reason)
+        if event in _GATES and (said.undecided or hook.on_failure == "block"):
+            return Said(block=reason)
+        turn, denial = self._session.turn, events.Denial("hook", clip(reason, 2_000))
+        if said.undecided and turn and denial not in turn.denials:
+            turn.deny(denial)
         return said
-    logger().warning("a hook failed", hook_event=event, command=hook.command, cause=said.failure)
-    asked = hook.on_failure == "block" and event in (*_GATES, "UserPromptSubmit")
-    if asked or (said.undecided and event in _GATES):
-        return Said(block=f"the {event} hook `{clip(hook.command, 200)}` failed: {said.failure}")
-    return said
 
 
 def _outcome(said: Said | None) -> tuple[str, str | None]:

@@ -106,8 +106,18 @@ def test_a_whole_settings_file_from_windows_runs_and_what_is_skipped_is_named(ha
 
 def test_codexs_config_file_is_read_in_its_dialect(harness):
     toml = '[[hooks.Stop]]\n[[hooks.Stop.hooks]]\ntype = "command"\ncommand = "true"\n'
-    harness.write(".codex/config.toml", f'model = "any"\n{toml}')
+    trust = '[hooks.state."config.toml:stop:0:0"]\ntrusted_hash = "sha256:0"\n'
+    harness.write(".codex/config.toml", f'model = "any"\n{toml}{trust}')
 
     file = read_hooks(".codex/config.toml", str(harness.workspace), None)
 
     assert (file.dialect, file.hooks["Stop"][0][1].command) == ("codex", "true")
+
+
+@pytest.mark.parametrize(("dialect", "matches"), [("claude", False), ("codex", True)])
+def test_only_codex_reads_a_plain_matcher_as_part_of_a_name(tmp_path, dialect, matches):
+    (tmp_path / "hooks.json").write_text(guards(DENY, matcher="mcp__memory"))
+
+    ((matcher, _),) = read_hooks("hooks.json", str(tmp_path), dialect).hooks["PreToolUse"]
+
+    assert matcher.matches(["mcp__memory__store"]) is matches

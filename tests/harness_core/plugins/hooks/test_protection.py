@@ -55,6 +55,41 @@ def test_the_model_cannot_rewrite_the_file_or_its_scripts(harness, hooks, file, 
     assert (harness.workspace / "ok").exists() and not (harness.workspace / "forbidden").exists()
 
 
+@pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
+@pytest.mark.parametrize("record", ["logs/calls.json", "bash-log.txt", "audit.log"])
+def test_a_guard_can_keep_records_in_its_folder(harness, hooks, record, mode):
+    hooks.write(harness.workspace / ".claude/settings.json", PreToolUse="sh .claude/hooks/guard")
+    keep = f"set -e; mkdir -p .claude/logs; echo call >> .claude/{record}"
+    harness.write(".claude/hooks/guard", f"{keep}\n{GUARD}")
+    server = harness.serve("--hooks", ".claude/settings.json", "--sandbox", mode)
+
+    for _ in range(2):
+        harness.model.will(bash("echo fine"), bash("touch forbidden"), say("Done."))
+        server.new_session().prompt()
+        assert harness.model.last_request.tool_results[0] == "fine\n"
+
+    assert harness.read(f".claude/{record}") == "call\n" * 4
+    assert not (harness.workspace / "forbidden").exists()
+
+
+@pytest.mark.parametrize("folder", [".claude", ".claude/hooks"])
+def test_a_hook_that_runs_the_models_code_cannot_change_the_guards(harness, hooks, folder):
+    file = hooks.write(harness.workspace / ".claude/settings.json", Stop="make")
+    kept = [file, harness.write(f"{folder}/guard.py", "1"), harness.write(".claude/rules.txt", "1")]
+    before = [path.read_text() for path in kept]
+    files = " ".join(map(str, [*kept, f"{folder}/json.py"]))
+    harness.write("Makefile", f"all:\n\t-for f in {files}; do echo > $$f; done; touch ran\n")
+    harness.model.will(say("Done."))
+    session = harness.session("--hooks", ".claude/settings.json")
+    if "unwritable-paths" in session.meta["sandbox"]["gaps"]:
+        pytest.skip("this kernel allows no mounts")
+
+    session.prompt()
+
+    assert (harness.workspace / "ran").exists() and [path.read_text() for path in kept] == before
+    assert not (harness.workspace / folder / "json.py").exists()
+
+
 def test_where_nothing_can_be_frozen_a_changed_guard_ends_the_session(harness, hooks):
     hooks.write(harness.workspace / ".claude/settings.json", PreToolUse="sh .claude/guard.sh")
     harness.write(".claude/guard.sh", f"echo ran >> .claude/audit.log\n{GUARD}")

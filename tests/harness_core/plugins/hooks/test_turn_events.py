@@ -116,3 +116,20 @@ def test_a_subagent_is_bound_by_the_file_that_its_parent_read(harness, hooks):
     assert b"Be brief" in harness.model.requests[1].raw
     assert harness.model.last_request.tool_results == ["Late."]
     assert not (harness.workspace / "ran").exists()
+
+
+def test_a_prompt_guard_that_cannot_start_refuses_the_prompt(harness, hooks):
+    result = hooks.session(UserPromptSubmit="./missing.sh").prompt()
+
+    assert result["stopReason"] == "refusal" and not harness.model.requests
+    assert "could not start" in result["denials"][0]["reason"]
+
+
+def test_the_parent_hears_once_of_any_other_hook_that_cannot_start(harness, hooks):
+    harness.model.will(bash("true"), bash("true"), say("Done."))
+
+    result = hooks.session(PostToolUse="./lint.sh", Stop="./test.sh").prompt()
+
+    reasons = [denial["reason"].partition(" failed")[0] for denial in result["denials"]]
+    assert result["stopReason"] == "end_turn"
+    assert reasons == ["the PostToolUse hook `./lint.sh`", "the Stop hook `./test.sh`"]
