@@ -22,7 +22,7 @@ from harness_core.api import (
     Tool,
     ToolError,
 )
-from harness_core.tools import changes, disk
+from harness_core.tools import diffs, disk, edits
 from harness_core.tools.escalation import FilePermission, Justification, asks_to_widen, sandbox_for
 from sandbox import Sandbox
 
@@ -102,7 +102,7 @@ async def _write(call: Call[Write]) -> Result:
     name, content = call.arguments.file_path, call.arguments.content
 
     def rewrite(data: bytes | None) -> tuple[bytes, str]:
-        new = changes.rewritten(data or b"", content)
+        new = edits.rewritten(data or b"", content)
         kept = "" if new == content.encode() else ", keeping its line ends and any BOM"
         return new, f"{'Created' if data is None else 'Replaced'} {name}{kept}."
 
@@ -118,7 +118,7 @@ async def _edit(call: Call[Edit]) -> Result:
         if data is None:
             problem = f"{edit.file_path} does not exist"
             raise ToolError("FS_NOT_FOUND", problem, "check the path, or create it with write")
-        new, count = changes.edited(data, edit.old_string, edit.new_string, edit.replace_all)
+        new, count = edits.edited(data, edit.old_string, edit.new_string, edit.replace_all)
         return new, f"Edited {edit.file_path}{f' in {count} places' if count > 1 else ''}."
 
     return await _change(call, replace)
@@ -131,7 +131,7 @@ async def _change(call: Call[Any], make: Callable[[bytes | None], tuple[bytes, s
 
     def prepare(old: bytes | None) -> tuple[bytes, Result]:
         new, reply = make(old)
-        diff = changes.unified_diff(name, old or b"", new)
+        diff = diffs.unified_diff(name, old or b"", new)
         return new, Result(reply, details={"path": disk.printable(real), "diff": diff})
 
     async with sandbox_for(call) as sandbox:
@@ -150,8 +150,8 @@ async def _as_seen(
     try:
         async with disk.open_text(sandbox, path, name) as fd:
             status = os.fstat(fd)
-            if status.st_size > changes.MAX_FILE_BYTES:
-                problem = f"{name} is over {changes.MAX_FILE_BYTES >> 20} MiB"
+            if status.st_size > edits.MAX_FILE_BYTES:
+                problem = f"{name} is over {edits.MAX_FILE_BYTES >> 20} MiB"
                 raise ToolError("FS_TOO_LARGE", problem, "change it with bash")
             if seen is None:
                 raise ToolError("FS_NOT_READ", f"you have not read {name}", "read it first")

@@ -21,10 +21,13 @@ class Glob:
     def __init__(self, pattern: str) -> None:
         self._inverted = pattern.startswith("!")
         pattern = pattern.removeprefix("!") + ("**" if pattern.endswith("/") else "")
+        pattern = re.sub(r"\.\{(\w+)\}", r".\1", pattern)  # *.{py}
+        if re.fullmatch(r"[^{}]+, ?\*[^{}]*", pattern):  # *.ts, *.tsx
+            pattern = "{" + pattern.replace(", ", ",") + "}"
         plain = None if self._inverted else re.match(r"[^*?\[{]*/", pattern)
         self.folder = plain[0] if plain else ""
-        rest = pattern[len(self.folder) :] if "/" in pattern else f"**/{pattern}"
-        choices = _expand(rest)
+        choices = _expand(pattern[len(self.folder) :])
+        choices = [each if self.folder or "/" in each else f"**/{each}" for each in choices]
         self._choices = [_segments(choice) for choice in choices]
         endings = {re.split(r"[^\w.-]", choice)[-1] for choice in choices}
         self.suffixes = [] if self._inverted or "" in endings else sorted(endings)
@@ -52,7 +55,12 @@ def _expand(pattern: str) -> list[str]:
 def _segments(pattern: str) -> Segments:
     names = pattern.split("/")
     names += ["*"] if names[-1] == "**" else []
-    return [None if name == "**" else re.compile(translate(name)) for name in names]
+    return [None if name == "**" else _name_pattern(name) for name in names]
+
+
+def _name_pattern(name: str) -> re.Pattern[str]:
+    """A name also matches itself, since web projects have folders called `[id]`."""
+    return re.compile(translate(name.replace("[^", "[!")) + rf"|{re.escape(name)}\Z")
 
 
 def _matches(segments: Segments, names: list[str]) -> bool:

@@ -158,8 +158,8 @@ async def _last_words(stream: asyncio.StreamReader) -> str:
 
 GREP = Tool(
     "grep",
-    "Search files for a regular expression, line by line. Gives path:line:text. Skips ignored "
-    "and binary files.",
+    "Search files for a Perl-style regular expression, line by line. Gives path:line:text. Skips "
+    "ignored and binary files.",
     Grep,
     _grep,
     overlaps=True,

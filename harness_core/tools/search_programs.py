@@ -3,6 +3,9 @@
 A record is a path and NUL or, for lines, a path, NUL, a number, a separator, the text and LF.
 """
 
+import os
+import re
+
 from msgspec import Struct
 
 from sandbox.paths import within
@@ -12,9 +15,11 @@ MISSING = (126, 127)  # the shell's exit codes for a program that it cannot run
 
 _ENTER = 'cd -- "$1" || exit 2; shift'
 # Git applies the ignore files above a folder only in a repository, so it is lent an empty one.
-_LEND_REPOSITORY = """export GIT_DIR="$TMPDIR/.search" GIT_WORK_TREE="$0"
-mkdir -p "$GIT_DIR/refs" "$GIT_DIR/objects" && echo 'ref: refs/heads/main' 1<>"$GIT_DIR/HEAD"
-"""
+# There `.ignore` counts too, and no attribute can make a text file pass for binary.
+_LEND_REPOSITORY = """export GIT_DIR="$TMPDIR/.search$0/.git" GIT_WORK_TREE="$0"
+mkdir -p "$GIT_DIR/refs" "$GIT_DIR/objects" "$GIT_DIR/info"
+echo 'ref: refs/heads/main' 1<>"$GIT_DIR/HEAD"; echo '* !diff' 1<>"$GIT_DIR/info/attributes"
+ln -s "$0/.ignore" "$GIT_DIR/info/exclude" 2>/dev/null"""
 # Like ripgrep, look into an ignored folder that was asked for by name.
 _UNIGNORE = "git check-ignore -q --no-index . 2>/dev/null && export GIT_DIR=/dev/null"
 
@@ -36,10 +41,10 @@ def commands(query: Query, cwd: str) -> list[list[str]]:
     def shell(*steps: str) -> list[str]:
         return ["/bin/sh", "-c", "\n".join([_ENTER, *steps, 'exec "$@"']), top, query.folder]
 
-    lend = "" if repository else _LEND_REPOSITORY
+    excludes = f"{repository.common_dir}/info/exclude" if repository else os.devnull
     return [
         shell() + _ripgrep(query, repository is not None),
-        shell(lend, _UNIGNORE if query.folder != top else "") + _git(query, top),
+        shell(_LEND_REPOSITORY, _UNIGNORE if query.folder != top else "") + _git(query, excludes),
     ]
 
 
@@ -59,15 +64,16 @@ def _ripgrep(query: Query, in_repository: bool) -> list[str]:
     return [*argv, "--regexp", query.pattern, target]
 
 
-def _git(query: Query, top: str) -> list[str]:
-    argv = ["git", "-c", f"core.excludesFile={top}/.ignore", "grep", "--no-index", "--null"]
+def _git(query: Query, excludes: str) -> list[str]:
+    argv = ["git", "-c", f"core.excludesFile={excludes}", "grep", "--no-index", "--null"]
     argv += ["--no-color", "--no-column", "--no-full-name", "--perl-regexp"]
     if query.pattern is None:
         argv += ["--files-without-match", "-e", "(*COMMIT)(*FAIL)"]
     else:
         argv += ["-I", "--line-number" if query.lines else "--files-with-matches"]
         argv += ["--ignore-case"] if query.ignore_case else []
-        argv += ["-e", f"(*ANYCRLF){query.pattern}"]
+        past_bom = re.sub(r"^\^(?![*+?{])", "^(?:\ufeff)?", query.pattern)  # as ripgrep reads it
+        argv += ["-e", f"(*ANYCRLF){past_bom}"]
     if query.file:
         return [*argv, "--", f":(literal){query.file}"]
     return [*argv, "--exclude-standard", "--", *(f"*{suffix}" for suffix in query.suffixes)]

@@ -30,7 +30,7 @@ def only(harness, start_agent):
     def start(*programs):
         folder = harness.root / "bin"
         folder.mkdir()
-        for program in (*programs, "mkdir"):
+        for program in (*programs, "mkdir", "ln"):
             if not (found := shutil.which(program)):
                 pytest.skip(f"{program} is not installed")
             (folder / program).symlink_to(found)
@@ -90,6 +90,31 @@ def test_glob_gives_the_same_paths_on_either_program(searcher, harness):
     assert glob("*", path="a.py") == ["a.py"]
     assert glob("*.dat") == ["binary.dat"]
     assert glob("HEAD") == glob("--help") == glob("*.log") == ["No", "matches."]
+
+
+def test_globs_are_read_as_models_write_them(agent, harness):
+    for name in ("a.ts", "b.ts", "app/[id]/page.tsx", "app/my notes.md"):
+        harness.write(name, "")
+
+    def glob(pattern):
+        return agent.use("glob", pattern=pattern).splitlines()
+
+    assert glob("app/[id]/*.tsx") == glob("*.{tsx}") == ["app/[id]/page.tsx"]
+    assert glob("[^a].ts") == glob("[!a].ts") == ["b.ts"]
+    assert glob("*.md,*.tsx") == glob("*.md, *.tsx") == ["app/[id]/page.tsx", "app/my notes.md"]
+    assert glob("my *.md") == glob("{app/*.md,c.ts}") == ["app/my notes.md"]
+
+
+@pytest.mark.parametrize("program", ["rg", "git"])
+def test_neither_a_bom_nor_an_attribute_hides_a_line(harness, only, program):
+    subprocess.run(["git", "init", "-q"], cwd=harness.workspace, check=True)
+    harness.write(".gitattributes", "*.lock -diff\n*.pbxproj binary\n")
+    harness.write(".git/info/exclude", "mine\n")
+    harness.write("a.cs", "\ufeffusing A\n")
+    for name in ("b.lock", "c.pbxproj", "mine"):
+        harness.write(name, "using B\n")
+    found = only(program).use("grep", pattern="^using")
+    assert found == "a.cs:1:using A\nb.lock:1:using B\nc.pbxproj:1:using B"
 
 
 @pytest.mark.parametrize("program", ["rg", "git"])

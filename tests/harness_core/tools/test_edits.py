@@ -5,7 +5,8 @@ import subprocess
 import pytest
 
 from harness_core.api import ToolError
-from harness_core.tools.changes import DIFF_CHARACTERS, edited, unified_diff
+from harness_core.tools.diffs import DIFF_CHARACTERS, unified_diff
+from harness_core.tools.edits import edited
 
 
 def text(rng, pieces, most):

@@ -1,18 +1,16 @@
-"""New bytes for a file from the text that a model typed, and the diff between the two. No I/O."""
+"""New bytes for a file from the text that a model typed, whatever its line ends. No I/O."""
 
 import codecs
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import chain, repeat
 
 from harness_core.api import ToolError
+from harness_core.tools.diffs import shared_ends
 from harness_core.tools.disk import line_end
 
 MAX_FILE_BYTES = 32 << 20
 MAX_REPLACEMENTS = 100_000
-DIFF_CHARACTERS = 32_000
-_DIFF_LINES = 1_000  # difflib is quadratic or worse
-_CONTEXT = 3
 _PIECE_BYTES = 1 << 16
 _CRLF = b"\r\n"
 _NOT_UTF8 = "the file is not UTF-8, and \ufffd stands for bytes that cannot be shown"
@@ -87,8 +85,11 @@ def _count_places(view: bytes, old: bytes, every: bool) -> int:
 
 
 def _spliced(data: bytes, view: bytes, old: bytes, new: bytes) -> Iterator[bytes]:
-    """`view` is `data` with LF for CRLF. What `old` and `new` share at either end is untouched."""
-    head, tail = _shared_ends(old, new)
+    """`view` is `data` with LF for CRLF. What `old` and `new` share at either end is untouched.
+
+    New lines take the ends of the lines that they replace, then the end of the line they are in.
+    """
+    head, tail = shared_ends(old, new)
     first, *lines = new[head : len(new) - tail].split(b"\n")
     copied, after_edit, line_stop = 0, 0, -1
     for gap in view.split(old)[:-1]:
@@ -108,71 +109,3 @@ def _advance(data: bytes, offset: int, size: int) -> int:
     while size:
         offset, size = offset + size, data.count(_CRLF, offset, offset + size + 1)
     return offset
-
-
-def _shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
-    """How many bytes are the same at the start, and how many of the rest at the end."""
-    most = min(len(old), len(new))
-    head = _longest(most, lambda near, far: old[near:far] == new[near:far])
-    tail = _longest(
-        most - head, lambda near, far: old[-far : -near or None] == new[-far : -near or None]
-    )
-    return head, tail
-
-
-def _longest(most: int, same: Callable[[int, int], bool]) -> int:
-    size, step = 0, _PIECE_BYTES
-    while step:
-        if size + step <= most and same(size, size + step):
-            size += step
-        else:
-            step //= 2
-    return size
-
-
-def unified_diff(name: str, old: bytes, new: bytes) -> str:
-    """Bounded in size and in time: a large change shows its beginning, and says so."""
-    from difflib import SequenceMatcher
-
-    start, tail = _shared_ends(old, new)
-    for _ in range(_CONTEXT + 1):
-        start = old.rfind(b"\n", 0, max(start, 0))
-    start += 1
-    (before, old_cut), (after, new_cut) = _window(old, start, tail), _window(new, start, tail)
-    cut, skipped = old_cut or new_cut, old.count(b"\n", 0, start)
-    hunks = list(SequenceMatcher(None, before, after).get_grouped_opcodes(_CONTEXT))
-    lines = [f"--- {name}\n+++ {name}\n"]
-    # Where two cut windows end, they may differ although the files do not.
-    for hunk in hunks[:-1] if cut and len(hunks) > 1 else hunks:
-        (_, old_first, _, new_first, _), (_, _, old_last, _, new_last) = hunk[0], hunk[-1]
-        old_range = _range(skipped + old_first, old_last - old_first)
-        lines.append(f"@@ -{old_range} +{_range(skipped + new_first, new_last - new_first)} @@\n")
-        for tag, old_from, old_to, new_from, new_to in hunk:
-            lines += _marked(" " if tag == "equal" else "-", before[old_from:old_to])
-            lines += _marked("+", [] if tag == "equal" else after[new_from:new_to])
-    text = "".join(lines)
-    if cut or len(text) > DIFF_CHARACTERS:
-        return f"{text[:DIFF_CHARACTERS]}[… the rest of the diff is omitted]\n"
-    return text if hunks else ""
-
-
-def _window(data: bytes, start: int, tail: int) -> tuple[list[bytes], bool]:
-    """The lines from `start` to a few into the last `tail` bytes, and whether that was cut."""
-    stop = len(data) - tail
-    for _ in range(_CONTEXT + 1):
-        stop = data.find(b"\n", stop) + 1 or len(data)
-    kept = min(stop, start + 1_000 * _DIFF_LINES)
-    *lines, rest = data[start:kept].split(b"\n", _DIFF_LINES)
-    cut = kept < stop or (len(lines) == _DIFF_LINES and bool(rest))
-    whole = [line + b"\n" for line in lines]
-    return [*whole, rest] if rest and len(lines) < _DIFF_LINES else whole, cut
-
-
-def _range(lines_before: int, count: int) -> str:
-    return f"{lines_before + bool(count)},{count}"
-
-
-def _marked(mark: str, lines: list[bytes]) -> Iterator[str]:
-    for line in lines:
-        ending = "" if line.endswith(b"\n") else "\n\\ No newline at end of file\n"
-        yield mark + line.decode(errors="replace") + ending
