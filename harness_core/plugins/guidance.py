@@ -19,6 +19,11 @@ def folders_to_root(cwd: str) -> list[str]:
     return [cwd]
 
 
+def spellings(name: str) -> list[str]:
+    """People save `AGENTS.md` as `agents.md` too, and on a Mac never notice."""
+    return [name, name.lower(), name.capitalize(), name.upper()]
+
+
 async def read_text(sandbox: Sandbox | None, path: str, limit: int) -> str:
     """The text of at most `limit` bytes, or OSError. Only the operator's files need no sandbox."""
     flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY

@@ -3,9 +3,9 @@
 import os
 
 from harness_core.api import PROMPT, SANDBOX, SESSION_START, Key, Plugin, Scope, Session
-from harness_core.plugins.guidance import folders_to_root, read_text, warn_skipped
+from harness_core.plugins.guidance import folders_to_root, read_text, spellings, warn_skipped
 
-NAMES = ("AGENTS.md", "CLAUDE.md")
+NAMES = (*spellings("AGENTS.md"), *spellings("CLAUDE.md"))
 MAX_BYTES = 65_536
 PREFACE = (
     "The project's own instructions follow. A later file outranks an earlier one, and the user "

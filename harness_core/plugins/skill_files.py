@@ -9,7 +9,7 @@ from functools import lru_cache
 import msgspec
 
 from harness_core.api import validate, well_formed
-from harness_core.plugins.guidance import read_text, warn_skipped
+from harness_core.plugins.guidance import read_text, spellings, warn_skipped
 from sandbox import Sandbox
 
 MAX_SKILLS = 100
@@ -20,7 +20,9 @@ MAX_SKILL_BYTES = 100_000
 
 _FRONT_MATTER = re.compile(r"\s*---[ \t]*\n(.*?)^---[ \t]*$", re.DOTALL | re.MULTILINE)
 # Many published skills hold `description: Use when: ...`, which other agents accept.
-_UNQUOTED_PROSE = re.compile(r"""(?m)^(description|argument-hint):[ \t]+(?=[^\s"'|>])""")
+_UNQUOTED_PROSE = re.compile(
+    r"""(?m)^(description|argument-hint|(?!name:|disable-)[\w-]+(?!: *[\[{])):[ \t]+(?=[^\s"'|>])"""
+)
 _NAME = re.compile(r"\w[\w .:-]{0,63}")
 
 
@@ -66,7 +68,7 @@ async def _skill_files(folder: str, sandbox: Sandbox | None) -> list[tuple[str, 
         return []
     found = []
     for entry in sorted(entries)[:MAX_ENTRIES]:
-        paths = [f"{folder}/{entry}/{name}" for name in ("SKILL.md", "skill.md")]
+        paths = [f"{folder}/{entry}/{name}" for name in spellings("SKILL.md")]
         if entry.endswith(".md") and entry != "README.md":
             paths.append(f"{folder}/{entry}")
         if path := next(filter(os.path.lexists, paths), None):
@@ -80,7 +82,7 @@ async def _read_skill(default_name: str, path: str, sandbox: Sandbox | None) -> 
         size = f"at most {MAX_FRONT_MATTER_BYTES} bytes"
         raise ValueError(f"it must begin with front matter of {size}, between two --- lines")
     front = await asyncio.to_thread(_parse, block[1])
-    name = front.name or default_name
+    name = front.name if _NAME.fullmatch(front.name) else default_name
     if not _NAME.fullmatch(name):
         raise ValueError("its name must be at most 64 letters, digits and hyphens")
     if front.disable_model_invocation:

@@ -51,6 +51,13 @@ def test_a_bom_and_crlf_change_nothing(harness):
     assert system_prompt(harness) == clean
 
 
+@pytest.mark.parametrize("name", ["agents.md", "Agents.md", "AGENTS.MD", "Claude.md"])
+def test_the_letter_case_of_the_name_changes_nothing(harness, name):
+    harness.write(name, "Use tabs.")
+
+    assert "Use tabs." in system_prompt(harness)
+
+
 def test_the_limit_cuts_the_farthest_file(harness):
     make_repository(harness)
     far = harness.write("AGENTS.md", "§" * 1_000_000)

@@ -64,6 +64,8 @@ def test_front_matter_is_read_as_people_write_it(harness):
         "folded": skill(">\n  Use when:\n  tidy"),
         "wrapped": skill("Use when:\n  tidy"),
         "quoted": "\n" + skill('"Use when: tidy"', more="argument-hint: [file] [mode]\n"),
+        "prose": skill("Use when: tidy", more="when_to_use: Asked: why\nallowed-tools: *\n"),
+        "titled": skill("Use when: tidy", more="name: C++ & Rust (beta)\n"),
         "nested": skill("Use when: tidy", more="metadata:\n  version: 1.0\ntools: [Read]\n"),
     }
     for name, text in forms.items():
