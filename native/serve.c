@@ -81,6 +81,17 @@ static int spawn(char **strings, int argc, int flags, struct descriptors *server
     return pid;
 }
 
+/* A negative target is a whole command: its group, and those that `timeout` and the like made. */
+static int send_signal(pid_t target, int number) {
+    DIR *processes = target < 0 ? opendir("/proc") : NULL;
+    for (const struct dirent *entry; processes && (entry = readdir(processes));) {
+        pid_t pid = atoi(entry->d_name);
+        if (pid > 0 && getsid(pid) == -target && getpgid(pid) != -target) kill(pid, number);
+    }
+    if (processes) closedir(processes);
+    return kill(target, number);
+}
+
 static int pass(int fd, struct descriptors *server) {
     if (fd >= 0) server->fds[server->count++] = fd;
     return fd;
@@ -89,7 +100,7 @@ static int pass(int fd, struct descriptors *server) {
 static int perform(struct request request, char **strings, struct descriptors *server) {
     switch (request.operation) {
     case SPAWN: return spawn(strings, request.first, request.second, server);
-    case SIGNAL: return kill(request.first, request.second);
+    case SIGNAL: return send_signal(request.first, request.second);
     case OPEN: return pass(open_file(strings[0], request.first, request.second), server);
     case REMOVE: return remove(strings[0]);
     case STAGE: return pass(stage_file(strings[0], strings[1]), server);

@@ -2,7 +2,6 @@
 #include "keeper.h"
 
 #ifdef __linux__
-#include <dirent.h>
 #include <sys/prctl.h>
 
 /* Orphans become the warden's children, however they detach. */

@@ -162,12 +162,16 @@ async def _choose() -> Backend:
 _choice: asyncio.Task[Backend] | None = None
 
 
-async def choose_backend() -> Backend:
+def _current_choice() -> asyncio.Task[Backend]:
     """Probes once for the process. A failure is not remembered: its cause may pass."""
     global _choice
     if _choice is None or (_choice.done() and (_choice.cancelled() or _choice.exception())):
         _choice = asyncio.create_task(_choose())
-    return _choice.result() if _choice.done() else await asyncio.shield(_choice)
+    return _choice
+
+
+async def choose_backend() -> Backend:
+    return await asyncio.shield(_current_choice())
 
 
 async def probe(policy: Policy) -> Report:
@@ -176,8 +180,11 @@ async def probe(policy: Policy) -> Report:
         raise SandboxUnavailable(f"{keeper.PROGRAM} is missing. Install acp-harness again.")
     if not policy.confined:
         return Report(policy.mode, "none", "none")
+    choice = _current_choice()
+    if not choice.done():
+        await asyncio.sleep(0)  # the trial keeper confines itself while the layout is worked out
     layout = Layout(policy)
-    backend = await choose_backend()
+    backend = await asyncio.shield(choice)
     backend.check(layout)
     gaps = backend.gaps(layout, policy.network)
     name = "landlock" if backend.kind == "namespaces" else backend.kind

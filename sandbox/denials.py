@@ -20,8 +20,8 @@ _OFFLINE = (
     r"failed to establish a new connection|no such host|UnknownHostException|dial (tcp|udp)"
 )
 _SOCKET = r"(?i)socket|listen|connect|/dev/(tcp|udp)/"
-_PATH = r"""(?<![\w.:/~-])(?:~|\.\.?|\.git)?/[^\s'"`‘’:;,()]+"""  # noqa: RUF001
-_EXAMINED_CHARACTERS = 8000
+_WORD = r"""[^\s'"`‘’:;,()]+"""  # noqa: RUF001
+_EXAMINED_CHARACTERS, _EXAMINED_LINES = 8000, 20
 
 
 class ReadOnlyFile(PermissionError):
@@ -56,16 +56,19 @@ def explain_denial(output: str, policy: Policy) -> str | None:
         return "network access"
     signs = (_REFUSED, _BUSY, _ABSENT)
     lines = [line for line in output.splitlines() if any(re.search(s, line) for s in signs)]
+    if not lines:
+        return None
     try:
-        layout = Layout(policy) if lines else None
+        layout = Layout(policy)
     except SandboxUnavailable:
         return None
-    for line in lines:
-        assert layout
+    for line in lines[-_EXAMINED_LINES:]:
         refused = bool(re.search(_REFUSED, line) or re.search(_BUSY, line))
         if refused and re.search(_SOCKET, line):
             return "a socket" if policy.network else "network access"
-        for path in reversed(re.findall(_PATH, line.replace("\0", ""))[-4:]):
+        words = re.findall(_WORD, line.replace("\0", ""))
+        paths = [word for word in words if "/" in word and not word.startswith("//")]
+        for path in reversed(paths[-4:]):
             if explanation := _explain_path(path, refused, layout):
                 return explanation
     return _explain_without_path(output, policy)

@@ -83,6 +83,7 @@ def command_environment(policy: Policy, scratch: Scratch) -> dict[str, str]:
     if policy.confined:
         defaults |= {name: f"{scratch.root}/{path}" for name, path in _PRIVATE.items()}
         defaults["JAVA_TOOL_OPTIONS"] = f"-Djava.io.tmpdir={scratch.tmpdir}"
+        defaults["TAR_OPTIONS"] = "--no-same-owner"  # root would try to, and has no capabilities
         pip_config = os.path.expanduser("~/.config/pip/pip.conf")
         if policy.network and is_shareable(pip_config):
             defaults["PIP_CONFIG_FILE"] = pip_config

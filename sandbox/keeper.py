@@ -10,7 +10,8 @@ import socket
 import struct
 from collections import deque
 from collections.abc import Sequence
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from sandbox.policy import SandboxBroken
 
@@ -28,7 +29,7 @@ _CLOSE_ON_EXEC = getattr(socket, "MSG_CMSG_CLOEXEC", 0)
 OPEN_FILES = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
 
 
-class Reply(NamedTuple):
+class Reply(Struct):
     value: int
     fds: list[int]
     exit: "asyncio.Future[int | None]"  # of a spawned command; None if the keeper went first

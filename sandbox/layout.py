@@ -2,6 +2,7 @@
 
 import os
 import pwd
+import stat
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import Literal
@@ -24,6 +25,14 @@ _PRIVATE_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG
 def _real_folders(paths: Iterable[str]) -> list[str]:
     real = (os.path.realpath(path) for path in paths if os.path.isabs(path) and os.path.isdir(path))
     return [path for path in dict.fromkeys(real) if path != "/"]
+
+
+def _needs_capabilities(folder: str) -> bool:
+    if os.geteuid() != 0 or not os.path.isdir(folder):
+        return False
+    status = os.stat(folder)
+    in_group = status.st_gid in (os.getegid(), *os.getgroups())
+    return status.st_uid != 0 and not status.st_mode & (stat.S_IWGRP if in_group else stat.S_IWOTH)
 
 
 class _Host:
@@ -74,6 +83,11 @@ class Layout:
             raise SandboxUnavailable(
                 f"the workspace {cwd} is a folder that the sandbox must keep closed. "
                 "Give the session a project folder as its cwd."
+            )
+        if policy.mode == "workspace-write" and _needs_capabilities(cwd):
+            raise SandboxUnavailable(
+                f"{cwd} belongs to another user, and in the sandbox root has no special rights. "
+                "Run acp-harness as the folder's owner (in Docker, with --user), or chown it."
             )
         hidden = private + host.shared
         self.repository = find_repository(cwd, hidden)

@@ -30,7 +30,7 @@ class Completed(Struct, frozen=True):
 
 
 class Group:
-    """A command and the processes that stayed in its group."""
+    """A command and the processes that it started, apart from those that called setsid."""
 
     def __init__(self, keeper: Keeper, spawned: Reply) -> None:
         self._keeper, self._pid, self.exit = keeper, spawned.value, spawned.exit

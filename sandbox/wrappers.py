@@ -1,6 +1,5 @@
 """Command lines for the back ends that confine the keeper from outside."""
 
-import json
 import os
 
 from sandbox import keeper
@@ -62,6 +61,7 @@ def seatbelt(rules: Rules, network: bool) -> list[str]:
     """In a profile the last matching rule wins, as the nearest one does in `rules`."""
     lines = [_SEATBELT_BASE]
     for path, access in (rules | {keeper.PROGRAM: "read"}).items():
-        lines.append(_SEATBELT_RULES[access].format(json.dumps(path, ensure_ascii=False)))
+        escaped = path.replace("\\", "\\\\").replace('"', '\\"')
+        lines.append(_SEATBELT_RULES[access].format(f'"{escaped}"'))
     lines += [_SEATBELT_DEVICES, *[_SEATBELT_NETWORK] * network]
     return [_find("sandbox-exec"), "-p", "\n".join(lines)]

@@ -70,6 +70,13 @@ def test_cancelling_kills_a_group_that_ignores_sigterm(world):
     assert world.ok("echo next") == "next"
 
 
+@everywhere
+def test_a_timeout_also_reaches_children_that_made_their_own_group(world):
+    seconds = unique_seconds()
+    assert world.sh(f"timeout 600 sleep {seconds}; echo after", timeout=0.3).timed_out
+    eventually(lambda: not sleepers(seconds), seconds=3)
+
+
 def test_cancelling_at_any_moment_leaves_no_process_or_descriptor(world):
     seconds = unique_seconds()
     world.probe()

@@ -1,0 +1,70 @@
+"""The sandbox's own stories again, on a keeper that aborts at any memory error or undefined act."""
+
+import subprocess
+
+import pytest
+
+from native.build_hook import compile_keeper
+from sandbox import keeper
+from tests.sandbox import test_files, test_git, test_process, test_table
+from tests.sandbox.conftest import world
+from tests.sandbox.kernels import Kernel
+from tests.sandbox.test_table import targets
+
+__all__ = ["targets", "world"]
+
+OPEN, DOCKER = Kernel(), Kernel(refuses="unshare")
+
+
+@pytest.fixture(scope="module")
+def program(tmp_path_factory):
+    path = tmp_path_factory.mktemp("sanitized") / "acp-keeper"
+    try:
+        compile_keeper(
+            path, ["cc"], ["-g", "-fsanitize=address,undefined", "-fno-sanitize-recover"]
+        )
+    except SystemExit as error:
+        if "asan" not in str(error):
+            raise
+        pytest.skip("the compiler's sanitizer libraries are not installed")
+    return str(path)
+
+
+@pytest.fixture(autouse=True)
+def sanitized(program, monkeypatch):
+    monkeypatch.setattr(keeper, "PROGRAM", program)
+
+
+@pytest.mark.parametrize("kernel", [OPEN, DOCKER, Kernel(1, "unshare")], ids=str)
+def test_the_table(world, targets):
+    test_table.test_the_table_holds_but_for_the_gaps_reported(world, targets)
+
+
+@pytest.mark.parametrize("kernel", [OPEN, DOCKER], ids=str)
+@pytest.mark.parametrize(
+    "story",
+    [
+        test_files.test_files_are_written_read_listed_and_removed,
+        test_files.test_a_write_keeps_the_mode_and_the_link_and_is_never_seen_half_done,
+        test_files.test_ordinary_failures_are_not_called_denials,
+        test_git.test_a_linked_worktree_rebases_stashes_and_deletes_branches,
+        test_process.test_a_command_gets_its_input_and_gives_both_streams_and_its_status,
+        test_process.test_commands_that_cannot_start_raise_the_systems_error,
+        lambda world: test_process.test_nothing_outlives_the_session(world, "workspace-write"),
+    ],
+)
+def test_a_story(world, story):
+    story(world)
+
+
+@pytest.mark.parametrize("kernel", [OPEN], ids=str)
+def test_renewing_a_guard(world):
+    test_git.test_a_config_that_the_parent_replaces_is_guarded_again(world)
+
+
+@pytest.mark.parametrize(
+    "arguments", [[], ["--cwd"], ["--what", "x"], ["--detour", "x"], ["--detour", "a", "b"] * 3]
+)
+def test_a_keeper_started_wrongly_says_so_in_one_line(program, arguments):
+    result = subprocess.run([program, *arguments], capture_output=True, text=True)
+    assert (result.returncode, result.stderr.count("\n")) == (125, 1)
