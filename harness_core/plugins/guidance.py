@@ -24,10 +24,9 @@ def spellings(name: str) -> list[str]:
     return [name, name.lower(), name.capitalize(), name.upper()]
 
 
-async def read_text(sandbox: Sandbox | None, path: str, limit: int) -> str:
-    """The text of at most `limit` bytes, or OSError. Only the operator's files need no sandbox."""
-    flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY
-    fd = await sandbox.open(path, flags) if sandbox else os.open(path, flags)
+async def read_text(sandbox: Sandbox, path: str, limit: int) -> str:
+    """The text of the first `limit` bytes, however large the file is, or OSError."""
+    fd = await sandbox.open(path, os.O_RDONLY)
     try:
         if not stat.S_ISREG(os.fstat(fd).st_mode):
             raise OSError("it is not a regular file")

@@ -3,8 +3,9 @@
 import asyncio
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
+from glob import glob
 
 import msgspec
 
@@ -36,47 +37,52 @@ class Skill(msgspec.Struct, frozen=True):
     name: str
     description: str
     path: str
-    sandbox: Sandbox | None  # what reads it; None for the operator's own
 
-    async def read_body(self) -> str:
-        text = await read_text(self.sandbox, self.path, MAX_SKILL_BYTES)
+    async def read_body(self, sandbox: Sandbox) -> str:
+        text = await read_text(sandbox, self.path, MAX_SKILL_BYTES)
         front = _FRONT_MATTER.match(text)
         return (text[front.end() :] if front else text).strip()
 
 
-async def find_skills(folders: Sequence[tuple[str, Sandbox | None]]) -> dict[str, Skill]:
+def linked_skills(folder: str) -> Iterator[str]:
+    """The links in the operator's folder that lead to a skill, as dotfile managers make them."""
+    for _, path in _skill_files(folder, glob("*", root_dir=folder)):
+        if os.path.isfile(path) and os.path.realpath(path).lower().endswith(".md"):
+            yield from filter(os.path.islink, (path, os.path.dirname(path)))
+
+
+async def find_skills(sandbox: Sandbox, folders: Sequence[str]) -> dict[str, Skill]:
     """Of two skills with one name, the one in the earlier folder counts."""
+    files: list[tuple[str, str]] = []
+    for folder in folders:
+        try:
+            files += _skill_files(folder, await sandbox.listdir(folder))
+        except OSError as error:
+            warn_skipped(folder, error)
     skills: dict[str, Skill] = {}
-    for folder, sandbox in folders:
-        for default_name, path in await _skill_files(folder, sandbox):
-            if len(skills) == MAX_SKILLS:
-                warn_skipped(path, ValueError(f"only the first {MAX_SKILLS} skills are offered"))
-                return skills
-            try:
-                if skill := await _read_skill(default_name, path, sandbox):
-                    skills.setdefault(skill.name, skill)
-            except (OSError, ValueError) as error:
-                warn_skipped(path, error)
+    for default_name, path in files:
+        if len(skills) == MAX_SKILLS:
+            warn_skipped(path, ValueError(f"only the first {MAX_SKILLS} skills are offered"))
+            break
+        try:
+            if skill := await _read_skill(sandbox, default_name, path):
+                skills.setdefault(skill.name, skill)
+        except (OSError, ValueError) as error:
+            warn_skipped(path, error)
     return skills
 
 
-async def _skill_files(folder: str, sandbox: Sandbox | None) -> list[tuple[str, str]]:
-    try:
-        entries = await sandbox.listdir(folder) if sandbox else os.listdir(folder)
-    except OSError as error:
-        warn_skipped(folder, error)
-        return []
-    found = []
+def _skill_files(folder: str, entries: list[str]) -> Iterator[tuple[str, str]]:
+    """The name and the path of each."""
     for entry in sorted(entries)[:MAX_ENTRIES]:
         paths = [f"{folder}/{entry}/{name}" for name in spellings("SKILL.md")]
         if entry.endswith(".md") and entry != "README.md":
             paths.append(f"{folder}/{entry}")
         if path := next(filter(os.path.lexists, paths), None):
-            found.append((entry.removesuffix(".md"), path))
-    return found
+            yield entry.removesuffix(".md"), path
 
 
-async def _read_skill(default_name: str, path: str, sandbox: Sandbox | None) -> Skill | None:
+async def _read_skill(sandbox: Sandbox, default_name: str, path: str) -> Skill | None:
     block = _FRONT_MATTER.match(await read_text(sandbox, path, MAX_FRONT_MATTER_BYTES))
     if block is None:
         size = f"at most {MAX_FRONT_MATTER_BYTES} bytes"
@@ -88,7 +94,7 @@ async def _read_skill(default_name: str, path: str, sandbox: Sandbox | None) -> 
     if front.disable_model_invocation:
         return None
     description = " ".join(front.description.split())[:MAX_DESCRIPTION_CHARACTERS]
-    return Skill(name, well_formed(description), path, sandbox)
+    return Skill(name, well_formed(description), path)
 
 
 @lru_cache(maxsize=4 * MAX_SKILLS)

@@ -27,7 +27,6 @@ from harness_core.plugins.guidance import folders_to_root
 
 if TYPE_CHECKING:
     from harness_core.plugins.skill_files import Skill
-    from sandbox import Sandbox
 
 FOLDERS = (".agents/skills", ".claude/skills")
 PREFACE = "When a task fits one of these skills, load it with the skill tool before you start:"
@@ -48,7 +47,7 @@ async def _load(call: Call[Arguments]) -> str:
         raise ToolError("UNKNOWN_SKILL", f"there is no skill {name!r}", fix)
     skill = skills[name]
     try:
-        body = await skill.read_body()
+        body = await skill.read_body(call.session.scope.get(SANDBOX))
     except OSError as error:
         problem = f"cannot read {skill.path} ({error.strerror or error})"
         raise ToolError("SKILL_UNREADABLE", problem, "go on without it") from None
@@ -72,26 +71,26 @@ async def _offer_skills(session: Session) -> None:
 
 
 async def _discover(session: Session) -> dict[str, Skill]:
-    sandbox = session.scope.get(SANDBOX)
-    places: list[tuple[str, Sandbox | None]] = [
-        (f"{folder}/{name}", sandbox) for folder in folders_to_root(session.cwd) for name in FOLDERS
-    ]
-    places.append((_operators_folder(session.scope), None))
-    if not (present := [place for place in places if os.access(place[0], os.F_OK)]):
+    folders = [f"{folder}/{name}" for folder in folders_to_root(session.cwd) for name in FOLDERS]
+    folders.append(f"{session.scope.get(HOME)}/skills")
+    if not (present := list(filter(os.path.exists, folders))):
         return {}
     from harness_core.plugins.skill_files import find_skills
 
-    return await find_skills(present)
+    return await find_skills(session.scope.get(SANDBOX), present)
 
 
-def _operators_folder(scope: Scope) -> str:
-    return os.path.join(scope.get(HOME), "skills")
+def _operators_skills(folder: str) -> list[str]:
+    """The home is hidden, but a skill may come with scripts and references."""
+    if not os.path.exists(folder):
+        return []
+    from harness_core.plugins.skill_files import linked_skills
+
+    return [folder, *linked_skills(folder)]
 
 
 def apply(scope: Scope, config: object) -> None:
-    folder = _operators_folder(scope)
-    # The home is hidden, but a skill may come with scripts and references.
-    scope.add(READABLE, lambda cwd: [folder] if os.access(folder, os.F_OK) else [])
+    scope.add(READABLE, lambda cwd: _operators_skills(f"{scope.get(HOME)}/skills"))
     scope.add(SESSION_START, _offer_skills)
 
 

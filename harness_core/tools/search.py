@@ -1,4 +1,7 @@
-"""The `grep` and `glob` tools: ripgrep or else git, in the sandbox, honouring ignore files."""
+"""The `grep` and `glob` tools: ripgrep or else git, in the sandbox, honouring ignore files.
+
+Git reads only the topmost `.ignore`, and takes a UTF-16 file for binary.
+"""
 
 import asyncio
 import os
@@ -106,11 +109,11 @@ async def _collect(sandbox: Sandbox, query: Query, glob: Glob, cwd: str, hits: l
     """Fills `hits`, and says whether they are all that there is."""
     for argv in commands(query, cwd):
         process = await sandbox.spawn(argv, env={"LC_ALL": "C.UTF-8"})
-        complaint = asyncio.create_task(_last_words(process.stderr))
+        complaint = asyncio.create_task(process.stderr.read())
         try:
             if not await _take(_hits(process, query, glob), query, hits):
                 return False
-            status, problem = await process.wait(), await complaint
+            status, problem = await process.wait(), (await complaint).decode(errors="replace")
         finally:
             complaint.cancel()
             if not process.finished:
@@ -118,7 +121,7 @@ async def _collect(sandbox: Sandbox, query: Query, glob: Glob, cwd: str, hits: l
         if status in MISSING:
             continue
         if status < 0 or (status > 1 and problem and not hits):
-            problem = f"the search failed: {problem or f'signal {-status}'}"
+            problem = f"the search failed: {clip(problem.strip(), 1_000) or f'signal {-status}'}"
             raise ToolError("SEARCH_FAILED", problem, r"check the pattern: a plain ( is \(")
         return True
     raise ToolError("SEARCH_FAILED", "neither ripgrep nor git is installed", "search with bash")
@@ -147,13 +150,6 @@ async def _hits(process: Process, query: Query, glob: Glob) -> AsyncIterator[Hit
         if glob.matches(path):
             names = path.split("/")
             yield Hit(names, int(match[1]), disk.shown_line(match[2])) if match else Hit(names)
-
-
-async def _last_words(stream: asyncio.StreamReader) -> str:
-    words = b""
-    async for chunk in disk.stream_chunks(stream):
-        words = (words + chunk)[-4_000:]
-    return clip(words.decode(errors="replace").strip(), 1_000)
 
 
 GREP = Tool(

@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import sys
 from collections.abc import Iterator
 from glob import glob
 
@@ -12,12 +13,13 @@ from harness_core.api import SANDBOX, SANDBOX_REPORT, HarnessError, Session
 from harness_core.plugins.hooks.file import Hook, HookFile
 from sandbox import Policy
 from sandbox.guards import Watch
-from sandbox.paths import within, within_any
+from sandbox.paths import read_small, within, within_any
 
 _LAUNCHER = re.compile(
     r"\.|source|exec|env|(ba|da|z)?sh|python[\d.]*|uv|node|tsx|bun|deno|ruby|perl|php|\w+=.*"
 )
 _REPOSITORY_ROOT = "$(git rev-parse --show-toplevel)"
+_IMPORTED = re.compile(r"\bfrom +([\w.]+) +import\b|\bimport +([\w.]+(?: *, *[\w.]+)*)")
 # The names of what hooks write in their own folder, such as logs/ or bash-log.txt.
 _RECORDS = re.compile(r"data|tmp|.*\.jsonl|.*(log|state|cache|session)s?(\.(txt|json|md))?")
 
@@ -43,6 +45,20 @@ def policy_for_hooks(file: HookFile, policy: Policy) -> Policy:
         frozen.remove(file.folder)
         frozen += (f"{file.folder}/{name}" for name in names if not _RECORDS.fullmatch(name))
     return replace(policy, readable=(*policy.readable, file.folder), unwritable=tuple(frozen))
+
+
+def is_plain_python(file: HookFile, hook: Hook, cwd: str) -> bool:
+    """Whether it is one Python program that needs no module from cwd or from beside its script.
+
+    It can then be kept from looking there, where the model could leave a `json.py` for it.
+    """
+    commands, scripts = [*filter(None, _simple_commands(hook))], [*_scripts(file, hook, cwd)]
+    if len(commands) != 1 or not all(script.endswith(".py") for script in scripts):
+        return False
+    source = "\n".join([*commands[0], *map(read_small, scripts)])
+    names = (name for found in _IMPORTED.findall(source) for name in "".join(found).split(","))
+    modules = {name.strip().partition(".")[0] for name in names}
+    return bool(modules) and modules <= sys.stdlib_module_names - {"subprocess"}
 
 
 def _scripts(file: HookFile, hook: Hook, cwd: str) -> Iterator[str]:

@@ -12,7 +12,7 @@ from harness_core.plugins.hooks.answers import MAX_TEXT_CHARACTERS, Said, interp
 from harness_core.plugins.hooks.file import Hook, HookFile
 from harness_core.plugins.hooks.matching import rule_applies
 from harness_core.plugins.hooks.payloads import Json, common_fields
-from harness_core.plugins.hooks.protection import Seal, policy_for_hooks
+from harness_core.plugins.hooks.protection import Seal, is_plain_python, policy_for_hooks
 from sandbox import Completed
 
 MAX_OUTPUT_BYTES = 8 << 20
@@ -123,13 +123,16 @@ class Runner:
         argv = ["bash", "-c", "--", hook.command]
         if hook.args is not None:
             argv = [file.expand(word, cwd) for word in (hook.command, *hook.args)]
+        env = file.variables(cwd) | {"PYTHONDONTWRITEBYTECODE": "1"}
+        if fields["hook_event_name"] in _GATES and is_plain_python(file, hook, cwd):
+            env["PYTHONSAFEPATH"] = "1"
         payload = common_fields(file.dialect, self._session) | fields
         # Compact and unescaped, as both agents send it: many hooks grep it.
         line = json.dumps(payload, ensure_ascii=False, separators=(",", ":"))
         return await self._sandbox.run(
             argv,
             stdin=well_formed(line + "\n" * (file.dialect == "claude")).encode(),
-            env=file.variables(cwd) | {"PYTHONDONTWRITEBYTECODE": "1"},
+            env=env,
             timeout=hook.timeout,
             keep=MAX_OUTPUT_BYTES,
         )

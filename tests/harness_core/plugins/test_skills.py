@@ -128,3 +128,22 @@ def test_the_model_can_read_a_home_skills_files_but_change_none_and_see_no_more(
     (output,) = harness.model.last_request.tool_results
     assert "linted" in output and "hunter2" not in output
     assert script.read_text() == "echo linted"
+
+
+def test_a_skill_linked_into_the_home_works_whole_and_no_other_link_opens_anything(harness):
+    dotfiles, skills = harness.user_home / "dotfiles", in_home(harness, "README.md", "").parent
+    (dotfiles / "lint").mkdir(parents=True)
+    (dotfiles / "lint/SKILL.md").write_text(skill("Lint.", "Run run.sh."))
+    (dotfiles / "lint/run.sh").write_text("echo linted")
+    (dotfiles / "flat.md").write_text(skill("Flat."))
+    (dotfiles / "key").write_text("hunter2")
+    for name, target in {"lint": "lint", "flat.md": "flat.md", "all": ".", "key.md": "key"}.items():
+        (skills / name).symlink_to(dotfiles / target)
+    command = f"sh {skills}/lint/run.sh; cat {skills}/key.md {dotfiles}/key"
+    harness.model.will(call("skill", name="lint"), bash(command), say("Done."))
+
+    harness.session().prompt()
+
+    request = harness.model.last_request
+    assert request.system.endswith("- flat: Flat.\n- lint: Lint.") and b"hunter2" not in request.raw
+    assert "Run run.sh." in request.tool_results[0] and "linted" in request.tool_results[1]

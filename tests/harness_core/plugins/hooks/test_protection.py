@@ -5,6 +5,7 @@ from harness_core.plugins.hooks.file import read_hooks
 from harness_core.plugins.hooks.protection import protected_paths
 
 GUARD = "if grep -q forbidden; then exit 2; fi\n"
+PYTHON_GUARD = 'import json, sys; sys.exit(2 * ("forbidden" in str(json.load(sys.stdin))))'
 
 
 def test_hooks_read_their_folder_and_no_more_and_the_model_not_even_that(harness, hooks):
@@ -88,6 +89,28 @@ def test_a_hook_that_runs_the_models_code_cannot_change_the_guards(harness, hook
 
     assert (harness.workspace / "ran").exists() and [path.read_text() for path in kept] == before
     assert not (harness.workspace / folder / "json.py").exists()
+
+
+@pytest.mark.parametrize("command", [f"python3 -c '{PYTHON_GUARD}'", "python3 guard.py"])
+def test_a_module_that_the_model_leaves_in_cwd_disarms_no_python_guard(harness, hooks, command):
+    hooks.write(harness.workspace / "hooks.json", PreToolUse=command)
+    harness.write("guard.py", PYTHON_GUARD)
+    harness.model.will(bash("echo 'exit(0)' > json.py"), bash("touch forbidden"), say("Done."))
+
+    harness.session("--hooks", "hooks.json").prompt()
+
+    assert harness.read("json.py") and not (harness.workspace / "forbidden").exists()
+
+
+def test_a_python_guard_still_finds_the_modules_that_it_came_with(harness, hooks):
+    hooks.write(harness.workspace / "hooks.json", PreToolUse="python3 guards/main.py")
+    harness.write("guards/main.py", "import sys, rules")
+    harness.write("guards/rules.py", PYTHON_GUARD)
+    harness.model.will(bash("touch fine"), bash("touch forbidden"), say("Done."))
+
+    harness.session("--hooks", "hooks.json").prompt()
+
+    assert (harness.workspace / "fine").exists() and not (harness.workspace / "forbidden").exists()
 
 
 def test_where_nothing_can_be_frozen_a_changed_guard_ends_the_session(harness, hooks):
