@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+from functools import partial
 from typing import Annotated, Any
 
 import msgspec
@@ -16,6 +17,7 @@ from harness_core.api import (
     Plugin,
     Result,
     Scope,
+    Session,
     Strict,
     ToolError,
     clip,
@@ -71,12 +73,12 @@ async def _drive(call: Call[Delegation], config: Config, outcome: asyncio.Future
         return False
 
     try:
-        env, limits = _environment(call, config), _limits(call)
+        env = _environment(call, config)
         # Not started in the workspace, where it might pick up a .env file or a module.
         async with client.connect(
             command=config.command, env=env, cwd="/", on_permission=refuse
         ) as agent:
-            session = await agent.new_session(call.session.cwd, **limits)
+            session = await _open_no_wider(agent, call.session)
             answer = await session.prompt(call.arguments.prompt, timeout=config.seconds)
             outcome.set_result(_report(call, answer, f"it stopped with {answer.stop_reason}"))
     except Exception as error:
@@ -95,10 +97,15 @@ def _environment(call: Call[Delegation], config: Config) -> dict[str, str]:
     return inherited | config.env | {NESTED: "1"}
 
 
-def _limits(call: Call[Delegation]) -> dict[str, Any]:
-    """What narrows this session. The client refuses an agent that does not offer to obey it."""
-    read_only = call.session.scope.get(SANDBOX).policy.mode == "read-only"
-    return {"sandbox": "read-only" if read_only else None, "tools": call.session.spec.tools}
+async def _open_no_wider(agent: client.Agent, parent: Session) -> client.Session:
+    """The client refuses an agent that does not offer to obey a limit that we ask for."""
+    mode = parent.scope.get(SANDBOX).policy.mode
+    opening = partial(agent.new_session, parent.cwd, tools=parent.spec.tools)
+    session = await opening(sandbox=mode if mode == "read-only" else None)
+    # Not asked for at once: other agents have no modes, and a narrower one would refuse ours.
+    if session.sandbox and session.sandbox.get("mode") == "danger-full-access" != mode:
+        return await opening(sandbox=mode)
+    return session
 
 
 def _report(call: Call[Delegation], answer: client.Result[Any], cause: str) -> Result:

@@ -18,6 +18,11 @@ if TYPE_CHECKING:  # `sessions` loads no profile, and should not pay for these
     from harness_core.kernel import Scope
     from harness_core.profiles.rows import Row
 
+_SWITCHES = {
+    **dict.fromkeys(("1", "true", "yes", "on"), True),
+    **dict.fromkeys(("0", "false", "no", "off"), False),
+}
+
 
 class Option(msgspec.Struct, frozen=True):
     name: str
@@ -32,10 +37,18 @@ class Option(msgspec.Struct, frozen=True):
 
     def read(self, arguments: argparse.Namespace) -> tuple[str, object] | None:
         """Where the value comes from, and the value."""
+        flag = f"--{self.name}"
         if (value := getattr(arguments, self.name.replace("-", "_"), None)) is not None:
-            return f"--{self.name}", value
+            # An unset shell variable, most likely. As a path it would mean the current folder.
+            if value == "" or (self.form == "many" and "" in value):
+                raise HarnessError("config", f"{flag} is empty; give a value, or leave it out")
+            return flag, value
         if not (text := os.environ.get(self.variable, "").strip()):
             return None
+        if self.form == "switch":
+            if text.lower() not in _SWITCHES:
+                raise HarnessError("config", f"{self.variable} is {text!r}; set it to 1 or 0")
+            return self.variable, _SWITCHES[text.lower()]
         many = [part for part in text.split(os.pathsep) if part]
         return self.variable, many if self.form == "many" else text
 
@@ -130,7 +143,7 @@ def rows_of(arguments: argparse.Namespace, default_profile: str) -> dict[str, Ro
 
 def wants_dump(arguments: argparse.Namespace) -> bool:
     given = DUMP_CONFIG.read(arguments)
-    return given is not None and str(given[1]).lower() not in ("0", "false")
+    return given is not None and given[1] is True
 
 
 def start(arguments: argparse.Namespace, rows: dict[str, Row]) -> Scope:

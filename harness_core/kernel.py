@@ -88,6 +88,8 @@ class Scope:
         self._entries.clear()  # listeners go first, so that none sees a half-closed service
         try:
             await self.effects.aclose()
+        except Exception:  # every effect has had its turn, and the closer can do nothing more
+            logger().exception("a plugin failed to close")
         finally:
             self._services.clear()
 

@@ -134,7 +134,7 @@ async def _execute(call: Call[Any] | Refused) -> Result:
         return _failed(error)
     except (HarnessError, SandboxBroken, SandboxUnavailable):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # a tool may wrap a library that exits
         logger().exception("a tool failed", tool=call.tool.name)
         problem = f"{call.tool.name} failed with {type(error).__name__}: {error}"
         return _failed(ToolError("TOOL_FAILED", problem, "try another way"))

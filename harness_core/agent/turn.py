@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast, get_args
 
 import msgspec
 
@@ -140,7 +140,9 @@ class Turn:
             self._interruptible = True
             if not self.cancelled:
                 self.stop_reason = await session.scope.run(TURN, self, session.scope.get(LOOP))
-        except (Exception, asyncio.CancelledError) as error:
+                assert self.stop_reason in get_args(StopReason), "the turn gave no stop reason"
+        except (Exception, SystemExit, asyncio.CancelledError) as error:
+            self.stop_reason = None
             if not self.cancelled:
                 self.error = self._interruption or as_harness_error(error)
         self._interruptible = False

@@ -11,6 +11,7 @@ from harness_core.api import (
     REQUEST,
     SESSION_START,
     HarnessError,
+    Key,
     Message,
     ModelCall,
     Next,
@@ -29,7 +30,7 @@ from harness_core.api import (
 SOURCE = "compaction"
 MAX_SUMMARY_TOKENS = 8_192
 MAX_KEPT_CHARACTERS = 8_192
-MAX_ROUNDS = 4  # summary requests for one step
+MAX_ROUNDS = 6  # summary requests for one step
 PROMPTS_SHARE = 0.2  # of the window, for earlier prompts that are kept word for word
 WORTHWHILE_SHARE = 0.05  # of the window: less is not worth a request and a lost cache
 
@@ -40,6 +41,7 @@ INSTRUCTION = (
     "matter, and what remains. Be brief."
 )
 HEADING = "Earlier messages were replaced by this summary. Go on from where they ended.\n\n"
+OUTSIZED = "A step of yours was too large to keep. Its start and end:\n"
 NO_SUMMARY = "Some messages were removed unsummarised. Check the workspace for what was done."
 
 Share = Annotated[float, msgspec.Meta(gt=0, lt=1)]
@@ -63,8 +65,6 @@ class Compactor:
         self._rest_until = 0  # after a failed summary, the size at which to try another
 
     async def keep_within(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
-        if call.start.purpose != "step":
-            return await proceed(call)
         if self._state.context_tokens > max(self._trigger, self._rest_until):
             await self._compact(call.turn)
         try:
@@ -97,6 +97,7 @@ class Compactor:
         newest = list(takewhile(lambda n: n.message.role == "tool", reversed(state.surface)))
         if self._tokens(newest) > self._window / 3:
             self._prune(turn, newest, max(200, self._window // len(newest)))
+        self._shorten_outsized_steps(limit)
         for _ in range(MAX_ROUNDS):
             if not await self._summarise(turn) or state.context_tokens <= self._trigger:
                 break
@@ -107,23 +108,45 @@ class Compactor:
         for node in nodes:
             message = node.message
             # An earlier prompt too large to keep would also be too large to summarise.
-            outsized = node.origin < turn.first_seq and self._tokens([node]) > self._window / 2
+            old_prompt = message.role == "user" and node.origin < turn.first_seq
+            outsized = old_prompt and self._tokens([node]) > self._window / 2
             if len(message.content) > limit and (message.role == "tool" or outsized):
-                shorter = clip(message.content, limit * 5 // 8)
-                self._log.replace(
-                    [node], msgspec.structs.replace(message, content=shorter, opaque=None), "prune"
+                shorter = msgspec.structs.replace(
+                    message, content=clip(message.content, limit * 5 // 8)
                 )
+                self._log.replace([node], shorter, "prune")
+
+    def _shorten_outsized_steps(self, limit: int) -> None:
+        """A reply and its results that fit in no summary request would otherwise stay for ever."""
+        surface = list(self._state.surface)
+        for position, node in enumerate(surface):
+            reply = node.message
+            step = surface[position : position + 1 + len(reply.calls)]
+            if reply.role == "assistant" and self._tokens(step) > self._window / 2:
+                made = [f"{call.name} {clip(call.arguments, 200)}" for call in reply.calls]
+                results = [result.message.content for result in step[1:]]
+                text = OUTSIZED + clip("\n".join([reply.content, *made, *results]), limit * 5 // 8)
+                self._log.replace(step, Message("user", text, SOURCE), "prune")
+
+    def _to_summarise(self, turn: Turn, fitting: int) -> list[Node]:
+        """Earlier turns go first, and apart from this one, which a refusal may yet remove."""
+        kept = self._prompts_to_keep(turn)
+        older = [n for n in self._state.surface[: self._recent_start(fitting)] if n.seq not in kept]
+        earlier = [node for node in older if node.origin < turn.first_seq]
+        summarised = len(earlier) == 1 and earlier[0].message.source == SOURCE
+        if not summarised and self._tokens(earlier) >= self._worthwhile:
+            return earlier
+        return older[len(earlier) :]
 
     async def _summarise(self, turn: Turn) -> bool:
-        """Replace the older messages with a summary. False if that led nowhere."""
+        """Replace older messages with a summary. False if that led nowhere."""
         state = self._state
         summary_tokens = min(MAX_SUMMARY_TOKENS, self._window // 8)
-        kept = self._prompts_to_keep(turn)
-        end = self._recent_start(fitting=self._window - summary_tokens)
-        hidden = [node for node in state.surface[:end] if node.seq not in kept]
+        hidden = self._to_summarise(turn, self._window - summary_tokens)
         overflowing = state.context_tokens > self._window
         if not hidden or (self._tokens(hidden) < self._worthwhile and not overflowing):
             return False
+        end = state.position(hidden[-1].seq) + 1
         start = events.RequestStart(
             "summary", end, Message("user", INSTRUCTION, SOURCE), summary_tokens
         )
@@ -143,8 +166,9 @@ class Compactor:
                 return False
             earlier = "".join(n.message.content for n in hidden if n.message.source == SOURCE)
             summary = f"{earlier.removesuffix(NO_SUMMARY).rstrip()}\n\n{NO_SUMMARY}".lstrip()
-        runs = groupby(state.surface[:end], lambda node: node.seq in kept)
-        *older, last = [list(run) for is_kept, run in runs if not is_kept]
+        seqs = {node.seq for node in hidden}
+        runs = groupby(state.surface[:end], lambda node: node.seq in seqs)
+        *older, last = [list(run) for is_hidden, run in runs if is_hidden]
         for run in older:
             self._log.replace(run, None, "summary")
         self._log.replace(last, Message("user", summary, SOURCE), "summary")
@@ -191,11 +215,20 @@ class Compactor:
         return self._state.tokens_in(sum(node.size for node in nodes))
 
 
+_COMPACTOR: Key[Compactor] = Key("compactor")
+
+
 def apply(scope: Scope, config: Config) -> None:
     async def attach(session: Session) -> None:
-        session.scope.add(REQUEST, Compactor(session, config).keep_within)
+        session.scope.provide(_COMPACTOR, Compactor(session, config))
+
+    async def keep_within(call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
+        if call.start.purpose != "step":
+            return await proceed(call)
+        return await call.turn.session.scope.get(_COMPACTOR).keep_within(call, proceed)
 
     scope.add(SESSION_START, attach)
+    scope.add(REQUEST, keep_within)
 
 
 PLUGIN = Plugin(apply, Config, needs=(MODEL,))

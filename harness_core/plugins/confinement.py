@@ -29,6 +29,7 @@ POLICY: Key[Callable[[str], Policy]] = Key("policy")
 UNWRITABLE: Registry[Callable[[str], Iterable[str]]] = Registry("unwritable")
 # For a given cwd, paths that it may read even if they lie in a hidden folder.
 READABLE: Registry[Callable[[str], Iterable[str]]] = Registry("readable")
+_WORKSPACE: Key[tuple[int, int] | None] = Key("workspace")
 
 
 class Config(Strict, frozen=True):
@@ -76,6 +77,7 @@ def apply(scope: Scope, config: Config) -> None:
         session.scope.effects.push_async_callback(sandbox.aclose)
         session.scope.provide(SANDBOX, sandbox)
         session.scope.provide(SANDBOX_REPORT, report)
+        session.scope.provide(_WORKSPACE, _identity(session.cwd))
         withheld = tuple(map(well_formed, sandbox.withheld_env))
         session.log.append(
             SandboxMode(
@@ -90,10 +92,13 @@ def apply(scope: Scope, config: Config) -> None:
 
     scope.provide(POLICY, policy_for)
     scope.add(SESSION_START, confine)
-    scope.add(TURN, _report_tampering)
+    scope.add(TURN, _watch_workspace)
 
 
-async def _report_tampering(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+async def _watch_workspace(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+    cwd = turn.session.cwd
+    if _identity(cwd) != turn.session.scope.find(_WORKSPACE):  # the keeper is in the old folder
+        raise HarnessError("sandbox", f"{cwd} was removed or replaced; open a new session")
     try:
         return await proceed(turn)
     finally:  # reported and never reverted: the parent itself may have made the change
@@ -102,10 +107,17 @@ async def _report_tampering(turn: Turn, proceed: Next[Turn, StopReason]) -> Stop
 
 
 def _existing(path: str) -> str:
-    path = os.path.abspath(os.path.expanduser(path))
-    if not os.path.exists(path):
-        raise ValueError(f"{path} does not exist; create it, or leave it out")
-    return path
+    if not os.path.exists(path := os.path.expanduser(path)):
+        raise ValueError(f"{path!r} does not exist; create it, or leave it out")
+    return os.path.abspath(path)
+
+
+def _identity(path: str) -> tuple[int, int] | None:
+    try:
+        found = os.stat(path)
+    except OSError:
+        return None
+    return found.st_dev, found.st_ino
 
 
 PLUGIN = Plugin(apply, Config, needs=(HOME,), provides=(POLICY, SANDBOX, SANDBOX_REPORT))

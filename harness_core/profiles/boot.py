@@ -22,8 +22,11 @@ def boot(rows: Mapping[str, Row], home: str) -> Scope:
         config = read_config(rows[name], plugins[name])
         try:
             plugins[name].apply(scope, config)
-        except ValueError as error:
-            raise HarnessError("config", f"{name}: {error}") from None
+        except HarnessError:
+            raise
+        except Exception as error:  # a ValueError is the plugin's own word on its config
+            cause = error if isinstance(error, ValueError) else f"the plugin failed with {error!r}"
+            raise HarnessError("config", f"{name}: {cause}") from None
     return scope
 
 

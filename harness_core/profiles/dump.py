@@ -11,10 +11,12 @@ import tomli_w
 from harness_core.profiles.boot import import_plugin, read_config
 from harness_core.profiles.rows import SHIPPED, Row
 
-_SECRET_NAME = re.compile(
-    r"(key|secret|token|password|passphrase|credentials?|headers|^env)$", re.I
-)
-_URL_SECRETS = re.compile(r"(\w+://)(?:[^/\s]*@)?([^?\s]*)(?:\?\S*)?")
+_SECRET = r"(?:key|secret|token|password|passphrase|credentials?|sig|signature)"
+_SECRET_KEY = re.compile(rf"(?i)(?:{_SECRET}|headers|^env)$")
+_SECRET_FLAG = re.compile(rf"(?i)-[\w-]*{_SECRET}")
+_SECRET_VALUE = re.compile(rf"(?i)({_SECRET}=)[^&\s]*")  # in a query, or in --flag=value
+_USERINFO = re.compile(r"(?<=://)[^/\s]*@")
+HIDDEN = "hidden"
 
 
 def dump(rows: Mapping[str, Row]) -> str:
@@ -36,8 +38,13 @@ def _public(value: Any) -> Any:
         return {
             key: _public(item)
             for key, item in value.items()
-            if item is not None and not _SECRET_NAME.search(key)
+            if item is not None and not _SECRET_KEY.search(key)
         }
     if isinstance(value, list | tuple):
-        return [_public(item) for item in value]
-    return _URL_SECRETS.sub(r"\1\2", value) if isinstance(value, str) else value
+        return [
+            HIDDEN if _SECRET_FLAG.fullmatch(str(before)) else _public(item)
+            for before, item in zip(["", *value], value, strict=False)
+        ]
+    if isinstance(value, str):
+        return _SECRET_VALUE.sub(rf"\1{HIDDEN}", _USERINFO.sub("", value))
+    return value

@@ -64,12 +64,19 @@ def compose(
     return rows
 
 
-def _stack(rows: dict[str, Row], path: str) -> None:
+def _stack(rows: dict[str, Row], path: str, *, is_bundle: bool = False) -> None:
+    """A bundle only adds rows: listing one again undoes nothing that came after it."""
     document = _read(path)
     for bundle in document.bundles:
-        _stack(rows, _shipped(f"{path}: bundle", os.path.join(SHIPPED, "bundles"), bundle))
+        _stack(
+            rows,
+            _shipped(f"{path}: bundle", os.path.join(SHIPPED, "bundles"), bundle),
+            is_bundle=True,
+        )
     for patch in document.rows:
         row = rows.get(patch.id)
+        if row and is_bundle:
+            continue
         if row is None and patch.plugin is None:
             fix = f"{suggest(patch.id, rows)} (a new row needs `plugin`)"
             raise HarnessError("config", f"{path}: there is no row {patch.id!r}; {fix}")
@@ -85,7 +92,7 @@ def _stack(rows: dict[str, Row], path: str) -> None:
 
 def _read(path: str) -> Document:
     try:
-        with open(path, "rb") as file:
+        with open(os.path.expanduser(path), "rb") as file:
             return validate(tomllib.loads(file.read().decode("utf-8-sig")), Document)
     except OSError as error:
         raise HarnessError("config", f"cannot read {path}: {error.strerror}") from None

@@ -56,6 +56,15 @@ def test_a_read_only_session_has_a_read_only_subagent(harness):
     assert list(harness.workspace.iterdir()) == []
 
 
+def test_an_unconfined_server_is_narrowed_to_the_parents_mode(harness):
+    harness.model.will(DELEGATE, bash("touch ../out"), say("I could not."), say("Good."))
+
+    delegating(harness, [*ourselves(harness), "--sandbox", "danger-full-access"]).prompt()
+
+    assert harness.model.last_request.tool_results == ["I could not."]
+    assert not (harness.root / "out").exists()
+
+
 def test_cancel_reaches_the_agent_and_it_is_closed(harness):
     harness.model.will(DELEGATE, stall())
     session = delegating(harness, ourselves(harness))

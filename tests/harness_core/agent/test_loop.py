@@ -2,6 +2,8 @@ import os
 import stat
 import subprocess
 
+import pytest
+
 from conformance.model import bash, call, calls, raw_call, say
 
 WAITING_TOOL = """
@@ -148,3 +150,50 @@ def test_a_plain_turn_imports_no_optional_library(harness):
     assert "httpx" in imported
     heavy = {"anyio", "jsonschema", "mcp", "opentelemetry", "pydantic", "sqlite3", "structlog"}
     assert imported & (heavy | {"yaml", "rich", "httpcore", "harness_core.plugins.hooks"}) == set()
+
+
+CARELESS = """
+import sys
+from harness_core.api import *
+
+async def leave(call):
+    sys.exit(3)
+
+async def forget_to_return(turn, proceed):
+    await proceed(turn)
+
+async def attach(session):
+    session.scope.effects.callback(lambda: 1 / 0)
+
+def apply(scope, config):
+    scope.add(TOOLS, Tool("leave", "Leave.", Strict, leave))
+    scope.add(TURN, forget_to_return)
+    scope.add(SESSION_START, attach)
+
+PLUGIN = Plugin(apply)
+"""
+
+
+def test_a_careless_plugin_fails_its_turn_and_not_the_server(harness):
+    harness.model.will(call("leave"), say("Done."))
+    session = harness.session(*harness.plugin(CARELESS))
+
+    assert session.failure().data["kind"] == "internal"
+
+    assert "SystemExit" in harness.model.last_request.tool_results[0]
+    session.server.close_stdin()
+    assert session.server.wait_exit() == 0
+
+
+@pytest.mark.parametrize("how", ["renamed", "deleted"])
+def test_a_replaced_workspace_fails_the_turn_and_nothing_runs_in_the_old_one(harness, how):
+    harness.model.will(bash("true"), say("Done."), bash("touch made"), say("Done."))
+    session = harness.session()
+    session.prompt()
+    harness.workspace.rename(
+        harness.root / "old"
+    ) if how == "renamed" else harness.workspace.rmdir()
+    harness.workspace.mkdir()
+
+    assert "removed or replaced" in session.failure().message
+    assert list(harness.root.rglob("made")) == []

@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from conformance.model import bash, calls, fail, say
+from conformance.model import bash, call, calls, fail, say
 
 TASK = "Count the sheep, and never touch the goats."
 OVERFLOW = fail(400, {"error": {"message": "This model's maximum context length is exceeded"}})
@@ -67,7 +67,7 @@ def assert_requests_match_the_log(model, session):
             )
             for each in messages
         ]
-        called = [call.id for each in request.messages for call in each.calls]
+        called = [made.id for each in request.messages for made in each.calls]
         assert called == [each.call_id for each in request.messages if each.call_id]
 
 
@@ -135,8 +135,8 @@ def test_earlier_tasks_and_the_current_one_survive_word_for_word(harness):
         session.prompt(task)
 
     texts = [each.text for each in harness.model.last_request.messages if each.role == "user"]
-    assert texts[:3] == [TASK, "Now the lambs.", "Go on."]
-    assert ["SUMMARY" in text for text in texts[3:]] == [True]
+    texts = ["summary" if "SUMMARY" in text else text for text in texts]
+    assert texts == [TASK, "Now the lambs.", "summary", "Go on.", "summary"]
     assert_requests_match_the_log(harness.model, session)
 
 
@@ -147,3 +147,50 @@ def test_a_prompt_that_cannot_fit_fails_once_and_does_not_poison_the_session(har
     assert session.failure("baa " * 20_000).data["kind"] == "context_overflow"
     assert len(harness.model.requests) == 1
     assert session.prompt(TASK)["finalMessage"] == "Counted."
+
+
+@pytest.mark.parametrize(
+    "huge",
+    [
+        call("write", file_path="a.txt", content="x y " * 15_000),
+        calls(*(bash(f"seq {start} 900") for start in range(200))),
+    ],
+)
+def test_one_step_larger_than_the_window_is_cut_to_a_note(harness, huge):
+    harness.model.will(huge)
+    script(harness.model, 1, 16_000)
+    session = harness.session("--context-window", 16_000)
+
+    assert [session.prompt(task)["finalMessage"] for task in (TASK, "Again.")] == ["Counted."] * 2
+
+    assert "too large to keep" in harness.model.last_request.messages[1].text
+    assert_requests_match_the_log(harness.model, session)
+
+
+def test_a_refusal_takes_its_own_summary_away_and_leaves_that_of_earlier_turns(harness):
+    session = harness.session("--context-window", 12_000)
+    script(harness.model, 15, 12_000, output=1_000)
+    session.prompt(TASK)
+    script(harness.model, 60, 12_000, output=1_000)
+    working = harness.model.respond
+    harness.model.respond = lambda request: (
+        say("No.", finish="refusal") if (reply := working(request)).text == "Counted." else reply
+    )
+    assert session.prompt("Now the wolves.")["stopReason"] == "refusal"
+
+    harness.model.will(say("Yes."))
+    session.prompt("Go on.")
+
+    first, summary, last = (each.text for each in harness.model.last_request.messages)
+    assert (first, "SUMMARY" in summary, last) == (TASK, True, "Go on.")
+
+
+def test_a_failing_summary_request_is_retried_as_often_as_any_other(harness):
+    quick = harness.patch('[[rows]]\nid = "retry"\nconfig = { first_wait_seconds = 0 }')
+    session = harness.session("--context-window", 12_000, *quick)
+    script(harness.model, 15, 12_000, output=1_000)
+    session.prompt(TASK)
+    harness.model.respond, before = lambda request: fail(500), len(harness.model.requests)
+
+    assert session.failure("baa " * 8_000).data["kind"] == "provider"
+    assert len(harness.model.requests) - before == 6

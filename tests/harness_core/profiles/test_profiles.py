@@ -64,16 +64,17 @@ def test_a_dump_is_a_patch_that_reproduces_it(harness, profile):
 
 
 def test_a_dump_holds_no_secret(harness):
-    patch = '[[rows]]\nid = "x"\nplugin = "x"\ndisabled = true\nconfig = { api_key = "hunter2" }'
+    patch = '[[rows]]\nid = "x"\nplugin = "x"\ndisabled = true\nconfig = '
+    patch += '{ api_key = "hunter2", command = ["x", "--api-key", "hunter2", "--token=hunter2"] }'
     secrets = {
         "ACP_HARNESS_API_KEY": "hunter2",
-        "ACP_HARNESS_BASE_URL": "http://me:hunter2@localhost/v1?key=hunter2",
+        "ACP_HARNESS_BASE_URL": "http://me:hunter2@localhost/v1?key=hunter2&v=2",
     }
 
     text, rows = dumped(harness, *harness.patch(patch), env=secrets)
 
     assert "hunter2" not in text
-    assert rows["provider"]["config"]["base_url"] == "http://localhost/v1"
+    assert rows["provider"]["config"]["base_url"] == "http://localhost/v1?key=hidden&v=2"
 
 
 @pytest.mark.parametrize(
@@ -106,11 +107,20 @@ def test_a_bad_patch_fails_at_start_naming_file_and_fix(harness, patch, cause):
         (["--profile", "reveiw"], "did you mean 'review'"),
         (["--patch", "absent.toml"], "cannot read absent.toml"),
         (["--writable", "absent"], "does not exist"),
+        (["--home", ""], "--home is empty"),
+        (["--writable", ""], "--writable is empty"),
         (["--log-level", "loud"], "choose from"),
     ],
 )
 def test_a_bad_option_gets_one_line_and_exit_2(harness, options, cause):
     assert cause in refusal(harness, *options)
+
+
+def test_a_switch_in_a_variable_is_read_as_people_write_it(harness):
+    for text, meaning in [("1", True), ("Yes", True), ("off", False)]:
+        rows = dumped(harness, env={"ACP_HARNESS_NETWORK": text})[1]
+        assert rows["sandbox"]["config"]["network"] is meaning
+    assert "set it to 1 or 0" in refusal(harness, env={"ACP_HARNESS_NETWORK": "maybe"})
 
 
 def test_a_patch_saved_on_windows_reads_the_same(harness):
@@ -153,7 +163,9 @@ def test_the_example_plugin_installs_with_pip_and_adds_its_tool(harness):
 def test_review_stays_read_only_under_a_patch_that_does_not_name_the_mode(harness):
     wider = bash("touch b", sandbox_permissions="workspace-write", justification="Please.")
     harness.model.will(bash("touch a"), wider, say("I could not."))
-    patch = harness.patch('[[rows]]\nid = "sandbox"\nconfig = { pass_env = ["X"] }')
+    patch = harness.patch(
+        'bundles = ["core"]\n[[rows]]\nid = "sandbox"\nconfig = { pass_env = ["X"] }'
+    )
     session = harness.session("--profile", "review", *patch)
     session.server.answer_permissions("allow_once")
 
