@@ -12,7 +12,7 @@ static int set_name(char *path, const char *name) {
     return 0;
 }
 
-/* Finds the file that writing to `path` would change, which need not exist, and a draft beside it. */
+/* Finds the file, perhaps absent, that writing to `path` would change, and a draft beside it. */
 static int locate(const char *path, const char *draft_name, char *target, char *draft) {
     char link[PATH_MAX];
     target[0] = '\0';

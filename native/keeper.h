@@ -95,7 +95,8 @@ int apply_seccomp(const struct options *options, int landlock_abi);
 
 /* detours.c */
 enum effect { OPENS, UNLINKS, LINKS, RENAMES };
-extern const struct detoured_call { int number; enum effect effect; int from, to; } DETOURED_CALLS[];
+struct detoured_call { int number; enum effect effect; int from, to; };
+extern const struct detoured_call DETOURED_CALLS[];
 bool take_detour(const struct options *options, int listener);
 #endif
 

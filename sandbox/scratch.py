@@ -27,8 +27,6 @@ class Scratch:
         self.created = False
 
     def create(self, files: dict[str, str]) -> None:
-        if self.created:
-            return
         base = os.path.dirname(self.root)
         try:
             with contextlib.suppress(FileExistsError):

@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import errno
 import os
-import stat
 from collections.abc import Mapping, Sequence
 
 from sandbox import environment
 from sandbox.backends import choose_backend
 from sandbox.denials import ReadOnlyFile
+from sandbox.descriptors import INLINE_BYTES, consume, read_whole
 from sandbox.guards import StandIns, Watch
 from sandbox.keeper import (
     DISCARD,
@@ -30,7 +30,6 @@ from sandbox.process import Capture, Completed, Group, Process, abort_writer, op
 from sandbox.scratch import Scratch
 
 _STAT_FLAGS = getattr(os, "O_PATH", os.O_RDONLY)
-_INLINE_BYTES = 1 << 18  # more than this is written or listed in a thread
 
 
 class Sandbox:
@@ -95,15 +94,14 @@ class Sandbox:
         """Makes what the keeper needs on disk, and returns its arguments."""
         policy, scratch = self.policy, self._scratch
         self._environment = environment.command_environment(policy, scratch)
-        arguments = [] if self._parent else ["--scratch", scratch.root]
+        arguments = ["--scratch", scratch.root]
         if not policy.confined:
-            scratch.create({})
+            self._create_scratch()
             return [*arguments, "--cwd", policy.cwd]
         backend = await choose_backend()
         self._layout = layout = Layout(policy)
         backend.check(layout)
-        if not scratch.created:
-            scratch.create(environment.seed_files(layout.git_settings))
+        self._create_scratch()
         guards = layout.git_guards | layout.named_guards
         for folder in policy.hidden:
             with contextlib.suppress(OSError):  # only a folder that exists can be covered
@@ -118,6 +116,15 @@ class Sandbox:
         self._watch.add([path for path in guards if path not in held])
         detours = backend.detours(layout, scratch.root)
         return arguments + backend.arguments(rules, layout.cwd, policy.network, detours)
+
+    def _create_scratch(self) -> None:
+        """Made for the session's own policy, even if a wider call is the first to need it."""
+        if self._scratch.created:
+            return
+        if self._parent:
+            return self._parent._create_scratch()
+        layout = self._layout or (Layout(self.policy) if self.policy.confined else None)
+        self._scratch.create(environment.seed_files(layout.git_settings) if layout else {})
 
     async def _start(
         self, argv: Sequence[str], env: Mapping[str, str] | None, stdin: bool, merge: bool
@@ -229,17 +236,12 @@ class Sandbox:
             os.close(fd)
 
     async def listdir(self, path: str) -> list[str]:
-        fd = await self.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        if os.fstat(fd).st_size > _INLINE_BYTES:
-            return await asyncio.shield(asyncio.to_thread(_list_and_close, fd))
-        return _list_and_close(fd)
+        return await consume(await self.open(path, os.O_RDONLY | os.O_DIRECTORY), os.listdir)
 
     async def read_file(self, path: str, limit: int) -> bytes:
         """A whole regular file of at most `limit` bytes."""
-        fd = await self.open(path, os.O_RDONLY)
-        if os.fstat(fd).st_size > _INLINE_BYTES:
-            return await asyncio.shield(asyncio.to_thread(_read_and_close, fd, path, limit))
-        return _read_and_close(fd, path, limit)
+        opened = await self.open(path, os.O_RDONLY)
+        return await consume(opened, lambda fd: read_whole(fd, path, limit))
 
     async def remove(self, path: str) -> None:
         await self._ask(REMOVE, path)
@@ -250,7 +252,7 @@ class Sandbox:
         keeper = await self._connect()
         try:
             with open((await self._ask(STAGE, path, draft)).fds[0], "wb") as file:
-                if len(data) > _INLINE_BYTES:
+                if len(data) > INLINE_BYTES:
                     await asyncio.to_thread(file.write, data)
                 else:
                     file.write(data)
@@ -263,25 +265,3 @@ class Sandbox:
             if isinstance(error, OSError) and error.errno == errno.ETXTBSY:
                 raise ReadOnlyFile(errno.EACCES, "The file is read-only", path) from None
             raise
-
-
-def _list_and_close(fd: int) -> list[str]:
-    try:
-        return os.listdir(fd)
-    finally:
-        os.close(fd)
-
-
-def _read_and_close(fd: int, path: str, limit: int) -> bytes:
-    try:
-        status = os.fstat(fd)
-        if not stat.S_ISREG(status.st_mode):
-            number = errno.EISDIR if stat.S_ISDIR(status.st_mode) else errno.EINVAL
-            raise OSError(number, "Not a regular file", path)
-        with open(fd, "rb", closefd=False) as file:
-            data = file.read(limit + 1) if status.st_size <= limit else None
-        if data is None or len(data) > limit:
-            raise OSError(errno.EFBIG, f"Larger than {limit:,} bytes", path)
-        return data
-    finally:
-        os.close(fd)

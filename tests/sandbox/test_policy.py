@@ -104,6 +104,7 @@ def test_a_derived_sandbox_shares_the_temp_folder_and_widens_only_itself(world):
     wider = world.sandbox.derive(world.policy(mode="danger-full-access"))
     world.ok("echo shared > $TMPDIR/note; touch ../neighbour/new", wider)
     world.do(wider.aclose())
+    assert world.ok("git config user.name") == "Test Person"
     assert succeeds(world, None, "cat $TMPDIR/note", "touch ../neighbour/other") == [True, False]
 
 

@@ -184,7 +184,8 @@ def test_nothing_outlives_a_server_killed_in_mid_command(world, mode):
     script = f"setsid sleep {seconds} & sleep {seconds}"
     code = (
         "import asyncio; from sandbox import *;"
-        f"asyncio.run(Sandbox({world.policy(mode=mode)!r}).run(['sh', '-c', {script!r}]))"
+        f"wider = Sandbox({world.policy()!r}).derive({world.policy(mode=mode)!r});"
+        f"asyncio.run(wider.run(['sh', '-c', {script!r}]))"
     )
     with world.call(subprocess.Popen, [sys.executable, "-c", code]) as server:
         try:
