@@ -21,12 +21,12 @@ from harness_core.api import (
     logger,
     well_formed,
 )
-from harness_core.plugins.conditions import Judge, Unmet, require
-from harness_core.plugins.globs import Globs
+from harness_core.plugins.turns.conditions import Judge, Unmet, require
+from harness_core.plugins.turns.globs import Globs
 from sandbox import explain_denial
 
 if TYPE_CHECKING:
-    from harness_core.plugins.snapshot import Snapshot
+    from harness_core.plugins.turns.snapshot import Snapshot
 
 KEPT_OUTPUT_BYTES = 16_000
 NAMED_FILES = 20
@@ -65,7 +65,7 @@ async def _begin(turn: Turn) -> Judge | None:
     if command:
         turn.tell("check", f"When you finish, this command must succeed:\n{command}")
     if patterns:
-        from harness_core.plugins.snapshot import Snapshot
+        from harness_core.plugins.turns.snapshot import Snapshot
 
         protected = await Snapshot(turn.session, Globs(patterns)).take()
         if not protected.entries:
@@ -86,7 +86,7 @@ async def _judge(turn: Turn, command: str | None, protected: Snapshot | None) ->
 async def _tampering(turn: Turn, protected: Snapshot | None, problem: str) -> Unmet | None:
     if protected is None:
         return None
-    from harness_core.plugins.snapshot import source_of
+    from harness_core.plugins.turns.snapshot import source_of
 
     changes = await protected.changes()
     # New bytecode is no offence, but Python would run it in place of a test that was put back.

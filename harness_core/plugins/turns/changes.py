@@ -21,7 +21,7 @@ REPORT_CHANGES: TurnOption[bool] = TurnOption("reportChanges", bool)
 async def _report(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
     if not turn.option(REPORT_CHANGES):
         return await proceed(turn)
-    from harness_core.plugins.snapshot import Snapshot, source_of
+    from harness_core.plugins.turns.snapshot import Snapshot, source_of
 
     turn.plugin_fields["changedFiles"] = []
     before = await Snapshot(turn.session).take()

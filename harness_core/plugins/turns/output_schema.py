@@ -20,7 +20,7 @@ from harness_core.api import (
     clip,
     parse_json,
 )
-from harness_core.plugins.conditions import Judge, Unmet, require
+from harness_core.plugins.turns.conditions import Judge, Unmet, require
 
 MAX_SCHEMA_CHARACTERS = 100_000
 
@@ -33,7 +33,7 @@ _TOKEN = r'"(?:[^"\\]|\\.)*+"?|[\[\]{}]'
 def _vet(schema: dict[str, Any]) -> None:
     if len(_compact(schema)) > MAX_SCHEMA_CHARACTERS:
         raise ValueError(f"it is over {MAX_SCHEMA_CHARACTERS} characters long; ask for less")
-    from harness_core.plugins.schemas import vet
+    from harness_core.plugins.turns.schemas import vet
 
     try:
         vet(schema)
@@ -126,7 +126,7 @@ def _parsed(text: str) -> list[Any]:
 
 
 async def _mismatches(schema: dict[str, Any], values: list[Any]) -> list[list[str]]:
-    from harness_core.plugins import schemas
+    from harness_core.plugins.turns import schemas
 
     if not re.search(r'"(pattern|patternProperties|uniqueItems|\$\w*[Rr]ef)":', _compact(schema)):
         return await asyncio.to_thread(schemas.mismatches, schema, values)

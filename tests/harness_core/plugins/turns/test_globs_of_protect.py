@@ -2,7 +2,7 @@ from functools import reduce
 
 import pytest
 
-from harness_core.plugins.globs import MATCHED, Globs
+from harness_core.plugins.turns.globs import MATCHED, Globs
 
 
 @pytest.mark.parametrize(
