@@ -29,7 +29,6 @@ from harness_core.api import (
     clip,
     events,
 )
-from harness_core.plugins import compaction
 from harness_core.plugins.hooks import payloads
 from harness_core.plugins.hooks.answers import Said
 from harness_core.plugins.hooks.file import Hook
@@ -50,8 +49,7 @@ class Attachment:
         self._ask_parent = session.scope.get(APPROVAL)
         self._is_subagent = session.spec.caller is not None
         self._started = False
-        self._generation = 0
-        self._next_summary_seq = session.log.next_seq
+        self._summarised = False  # since the last step
         self._halt: str | None = None  # this and the next are the running turn's
         self._stop_blocks = 0
 
@@ -106,22 +104,16 @@ class Attachment:
         return await proceed(turn)
 
     async def _before_request(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
-        if call.start.purpose == "step":
-            if self._was_summarised() and not self._is_subagent:
+        if call.start.purpose == "summary":
+            self._summarised = not self._is_subagent
+        elif call.start.purpose == "step":
+            if self._summarised:
                 await self._session_start("compact")
+                self._summarised = False
             for note in self._runner.notes:
                 self._session.log.append(events.UserMessage(Message("user", note, SOURCE)))
             self._runner.notes.clear()
         return await proceed(call)
-
-    def _was_summarised(self) -> bool:
-        log = self._session.log
-        if log.state.generation == self._generation:
-            return False
-        since, self._next_summary_seq = self._next_summary_seq, log.next_seq
-        self._generation = log.state.generation
-        fresh = (node.message for node in log.state.surface if node.seq >= since)
-        return any(message.source == compaction.SOURCE for message in fresh)
 
     async def _before_tool(self, call: Call[Any], proceed: Next[Call[Any], Decision]) -> Decision:
         if self._halt:

@@ -35,16 +35,25 @@ def protected_paths(file: HookFile, cwd: str) -> list[str]:
 
 
 def policy_for_hooks(file: HookFile, policy: Policy) -> Policy:
-    """Hooks may read their folder and, where the session could write there, keep records in it.
-
-    A hook may run the model's code, so all else in the folder stays frozen, and the whole of it
-    if a Python script lies there: a new module beside that would be imported.
-    """
-    frozen, names = list(policy.unwritable), glob("*", root_dir=file.folder, include_hidden=True)
-    if file.folder in frozen and not any(name.endswith(".py") for name in names):
-        frozen.remove(file.folder)
-        frozen += (f"{file.folder}/{name}" for name in names if not _RECORDS.fullmatch(name))
+    """Hooks may read their folder and, where the session could write there, keep records in it."""
+    frozen = [path for path in policy.unwritable if path != file.folder]
+    if file.folder in policy.unwritable:
+        frozen += _all_but_records(file.folder)
     return replace(policy, readable=(*policy.readable, file.folder), unwritable=tuple(frozen))
+
+
+def _all_but_records(folder: str) -> Iterator[str]:
+    """A hook may run the model's code. Beside a Python script, even a new file could disarm it."""
+    names = glob("*", root_dir=folder, include_hidden=True)
+    if any(name.endswith(".py") for name in names):
+        yield folder
+        return
+    for name in names:
+        path = f"{folder}/{name}"
+        if name == "hooks" and os.path.isdir(path) and not os.path.islink(path):
+            yield from _all_but_records(path)
+        elif not _RECORDS.fullmatch(name):
+            yield path
 
 
 def is_plain_python(file: HookFile, hook: Hook, cwd: str) -> bool:
@@ -107,12 +116,14 @@ class Seal:
         open_folders = [os.path.realpath(folder) for folder in (policy.cwd, *policy.writable)]
         paths = () if frozen else {*policy.unwritable, *map(os.path.realpath, policy.unwritable)}
         self._watch = Watch(path for path in paths if within_any(path, open_folders))
-        self._named, self._folder = paths, file.folder
+        self._named, self._folder = paths, os.path.realpath(file.folder)
         self._changed: list[str] = []
 
     def _is_record(self, path: str) -> bool:
-        names = os.path.relpath(path, self._folder).split("/")
-        return path not in self._named and any(map(_RECORDS.fullmatch, (names[0], names[-1])))
+        folder = os.path.realpath(os.path.dirname(path))
+        names = [*os.path.relpath(folder, self._folder).split("/"), os.path.basename(path)]
+        is_code = path in self._named or path.endswith((".py", ".pyc", ".sh", ".js"))
+        return not is_code and any(map(_RECORDS.fullmatch, names))
 
     def check(self) -> None:
         self._changed += (path for path in self._watch.changes() if not self._is_record(path))

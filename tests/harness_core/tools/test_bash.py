@@ -42,7 +42,8 @@ def test_a_command_is_never_taken_for_an_option_of_the_shell(agent):
         ({"cmd": "true"}, "bash takes: command"),
     ],
 )
-def test_bad_arguments_get_cause_and_fix(agent, arguments, said):
+def test_bad_arguments_get_cause_and_fix(start_agent, arguments, said):
+    agent = start_agent("--context-window", "10000000")  # or compaction would remove the long call
     assert said in agent.use("bash", **arguments)
     assert agent.bash("echo still here") == "still here\n"
 

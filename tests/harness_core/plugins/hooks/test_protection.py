@@ -57,7 +57,7 @@ def test_the_model_cannot_rewrite_the_file_or_its_scripts(harness, hooks, file, 
 
 
 @pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])
-@pytest.mark.parametrize("record", ["logs/calls.json", "bash-log.txt", "audit.log"])
+@pytest.mark.parametrize("record", ["logs/calls.json", "bash-log.txt", "hooks/audit.log"])
 def test_a_guard_can_keep_records_in_its_folder(harness, hooks, record, mode):
     hooks.write(harness.workspace / ".claude/settings.json", PreToolUse="sh .claude/hooks/guard")
     keep = f"set -e; mkdir -p .claude/logs; echo call >> .claude/{record}"

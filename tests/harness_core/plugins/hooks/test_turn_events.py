@@ -99,7 +99,8 @@ def test_a_subagent_is_bound_by_the_file_that_its_parent_read(harness, hooks):
         call("subagent", prompt="Go."), bash("touch ran"), say("Early."), say("Late."), say("Done.")
     )
     session = harness.session("--hooks", ".claude/settings.json")
-    path.write_text("no longer JSON")
+    if "unwritable-paths" not in session.meta["sandbox"]["gaps"]:  # else it would end the session
+        path.write_text("no longer JSON")
 
     session.prompt()
 
