@@ -11,6 +11,7 @@ from conformance.suite.subjects import Subject
 
 # Each prompt to an agent that uses some other model may cost money.
 STEPS_WITHOUT_OUR_MODEL = 100
+MAX_STUCK_RUNS = 8  # each may have cost a whole timeout
 _ONE_TURN = [
     Step("start", {"options": [], "ending": "eof"}),
     Step("prompt", {"slot": 0, "script": [], "text": ""}),
@@ -18,16 +19,22 @@ _ONE_TURN = [
 ]
 
 
+class NoSession(Exception):
+    """The agent speaks ACP but will not work, so a pass would mean nothing."""
+
+
 def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> Findings:
     findings = Findings()
     findings.add(first := replay(subject, _ONE_TURN))
-    if not first.judge.responses:  # it does not speak ACP at all
+    if not first.judge.valid_responses:  # it does not speak ACP at all
         return findings
+    if not (first.judge.sessions or findings.breaches):
+        raise NoSession(f"the agent opens no session, so set it up first: {first.judge.errors!a}")
     if not findings.checks[Property.HISTORY]:
         steps = min(steps, STEPS_WITHOUT_OUR_MODEL)
         _say(
             f"The agent did not call the scripted model, so this run stops after {steps} steps. "
-            "Point it there with {url} in its arguments, or with OPENAI_BASE_URL."
+            "It must stream from {url}, given in its arguments, or from OPENAI_BASE_URL."
         )
         for refusal in first.judge.errors:
             _say(f"The agent said: {refusal!a}")
@@ -35,7 +42,7 @@ def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> F
     def enough() -> bool:
         if sys.stderr.isatty():
             print(f"{findings.steps:,} of {steps:,} steps", end="\r", file=sys.stderr)
-        return findings.steps >= steps
+        return findings.steps >= steps or findings.stuck_runs >= MAX_STUCK_RUNS
 
     explore(subject, findings, seed, enough)
     for held, breach in findings.breaches.items():

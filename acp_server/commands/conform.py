@@ -33,13 +33,13 @@ def main(arguments: argparse.Namespace) -> int:
             arguments.junit.write_bytes(b"")  # fail now, not after the run
         if arguments.home:
             arguments.home.mkdir(parents=True, exist_ok=True)
-    except (OSError, ValueError) as error:
+        subject = subjects.Subject(launch, arguments.strict, arguments.timeout, arguments.home)
+        if steps:
+            findings = conform.examine_again(subject, steps)
+        else:
+            findings = conform.examine(subject, arguments.steps, arguments.seed, arguments.shrink)
+    except (OSError, report.BadTranscript, conform.NoSession) as error:
         raise HarnessError("config", str(error)) from None
-    subject = subjects.Subject(launch, arguments.strict, arguments.timeout, arguments.home)
-    if steps:
-        findings = conform.examine_again(subject, steps)
-    else:
-        findings = conform.examine(subject, arguments.steps, arguments.seed, arguments.shrink)
     return conform.conclude(findings, arguments.junit)
 
 

@@ -33,12 +33,14 @@ class Breach(NamedTuple):
 class Findings:
     steps: int = 0
     runs: int = 0
+    stuck_runs: int = 0
     checks: Counter[Property] = field(default_factory=Counter)
     breaches: dict[Property, Breach] = field(default_factory=dict)
 
     def add(self, parent: Parent) -> None:
         self.steps += len(parent.steps)
         self.runs += 1
+        self.stuck_runs += parent.over
         self.checks += parent.tally.checks
         for held, problem in parent.tally.breaches.items():
             self.breaches.setdefault(held, Breach(problem, parent.steps))

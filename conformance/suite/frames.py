@@ -19,6 +19,8 @@ RESULTS: dict[str, type[BaseModel]] = {
 REQUESTS = {"session/request_permission": schema.RequestPermissionRequest}
 NOTIFICATIONS: dict[str, type[BaseModel]] = {
     "session/update": schema.SessionNotification,
+    "auth/status_update": schema.AuthStatusUpdateNotification,
+    "quota/status_update": schema.QuotaStatusUpdateNotification,
     "$/cancel_request": schema.CancelRequestNotification,
 }
 

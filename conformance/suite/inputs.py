@@ -3,7 +3,7 @@
 import json
 from typing import Any, NamedTuple
 
-from conformance.driver import Frame
+from conformance.driver import Frame, encode
 
 
 class Probe(NamedTuple):
@@ -59,6 +59,15 @@ ANSWERS: dict[str, str | Frame] = {
     "wrong shape": {"result": {"outcome": "allow_once"}},
     "error": {"error": {"code": -32603, "message": "The parent failed."}},
 }
+
+
+def answer_to(question: Frame, name: str) -> bytes:
+    answer = ANSWERS[name]
+    if isinstance(answer, str):
+        options = {option["kind"]: option["optionId"] for option in question["params"]["options"]}
+        selected = {"outcome": "selected", "optionId": options.get(answer, "")}
+        answer = {"result": {"outcome": selected}}
+    return encode(id=question["id"], **answer)
 
 
 class Meta(NamedTuple):

@@ -26,7 +26,7 @@ class Judge:
     def __init__(self, tally: Tally, *, strict: bool) -> None:
         self.expect, self.strict = tally.expect, strict
         self.pending: dict[str, str] = {}  # repr of a request's id: its method, or its name
-        self.responses: dict[str, Frame] = {}
+        self.valid_responses: dict[str, Frame] = {}
         self.sessions: dict[str, Session] = {}
         self.turns: list[Turn] = []
         self.routine_questions: list[Frame] = []  # about commands that the parent always allows
@@ -35,7 +35,7 @@ class Judge:
 
     @property
     def errors(self) -> list[object]:
-        return [frame["error"] for frame in self.responses.values() if "error" in frame]
+        return [frame["error"] for frame in self.valid_responses.values() if "error" in frame]
 
     def read(self, line: bytes) -> None:
         try:
@@ -53,6 +53,8 @@ class Judge:
         if self.strict:
             self.expect(Property.FRAMES, len(line) <= FRAME_LIMIT, "too long a frame", line)
         if "method" not in frame:
+            if valid:
+                self.valid_responses[repr(frame["id"])] = frame
             self._response(frame, asked)
         elif valid and frame["method"].startswith("session/"):
             self._session_frame(frame)
@@ -73,10 +75,9 @@ class Judge:
 
     def ledger(self, session: Session) -> None:
         runs = session.ledger.stat().st_size if session.ledger.exists() else 0
-        beats = [beat for turn in session.turns for beat, _ in turn.served]
-        questions = sum(turn.questions for turn in session.turns)
-        # ACP lets an agent run a command without asking. Ours may not run these.
-        if self.strict or 0 < questions >= beats.count(BEATS["ask"]):
+        # ACP lets an agent never ask. But the command is always the same: if it needed a grant
+        # once, it needs one each time.
+        if self.strict or any(turn.questions for turn in session.turns):
             fits = session.sure_grants <= runs <= session.grants
             self.expect(Property.GRANTS, fits, f"{session.grants} grants ran {runs} commands")
 
@@ -84,24 +85,21 @@ class Judge:
         if frame["id"] is None and "error" in frame:
             self.errors_owed = max(0, self.errors_owed - 1)
             self.errors_allowed -= 1
-            self.expect(
-                Property.RESPONSES, self.errors_allowed >= 0, "an uncalled-for error", frame
-            )
+            called_for = self.errors_allowed >= 0
+            self.expect(Property.RESPONSES, called_for, "an uncalled-for error", frame)
             return
         if not self.expect(Property.RESPONSES, asked, "a response to no open request", frame):
             return
-        self.responses[repr(frame["id"])] = frame
         code = _member(frame, "error", "code")
         if self.strict and asked in REQUESTS:
             wanted = REQUESTS[asked].code
             self.expect(Property.RESPONSES, code == wanted, f"{asked}: wanted {wanted}", frame)
         if asked == "session/prompt":
             turn = next(turn for turn in reversed(self.turns) if turn.request_id == frame["id"])
-            busy = self.strict and code == BUSY
-            self._end(
-                turn, "busy" if busy else str(_member(frame, "result", "stopReason") or "error")
-            )
+            outcome = str(_member(frame, "result", "stopReason") or "error")
+            self._end(turn, "busy" if self.strict and code == BUSY else outcome)
             self._judge_outcome(turn, frame)
+            self.ledger(turn.session)
 
     def _session_frame(self, frame: Frame) -> None:
         params = frame["params"]

@@ -5,28 +5,18 @@ replayed, and any part of one.
 """
 
 import contextlib
-import itertools
-import signal
-import tempfile
-import time
-from collections.abc import Callable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import psutil
-
-from conformance.driver import AgentGone, AgentProcess, Frame, RequestId, encode
-from conformance.model import ScriptedModel
-from conformance.suite.inputs import ALWAYS_OPTIONS, ANSWERS, CONFIG_FILES, METAS, NOTICES, REQUESTS
+from conformance.driver import AgentGone, Frame, RequestId, encode
+from conformance.suite.inputs import METAS, NOTICES, REQUESTS, answer_to
 from conformance.suite.judge import Judge
 from conformance.suite.properties import Property, Tally
-from conformance.suite.script import Session, Turn, reply_to
+from conformance.suite.script import Session, Turn
+from conformance.suite.stage import Stage, Stuck
 from conformance.suite.stored_log import judge_logs
 from conformance.suite.subjects import Subject
 
-POLL_SECONDS = 0.001
-EXIT_SECONDS = 3
-SAFE_BACKLOG = 30_000  # bytes that fit in stdin's pipe even if the agent has stopped reading it
 ACTIONS = {"prompt", "advance", "settle", "answer", "cancel", "close"}
 ACTIONS |= {"request", "notify", "garble", "stop_reading"}
 
@@ -36,10 +26,6 @@ class Step(NamedTuple):
     arguments: dict[str, Any]
 
 
-class Stuck(Exception):
-    """The run cannot go on. The reason is in the tally."""
-
-
 class Parent:
     def __init__(self, subject: Subject) -> None:
         self.subject, self.tally, self.steps = subject, Tally(), list[Step]()
@@ -47,10 +33,6 @@ class Parent:
         self.over = False
         self._resources = contextlib.ExitStack()
         self._slots: dict[int, Session] = {}
-        self._ids = itertools.count()
-        self._lines_read = self._requests_read = 0
-        self._backlog: int | None = None  # bytes sent since reading was paused
-        self._ending = "eof"
 
     def take(self, step: Step) -> None:
         if self.over:
@@ -58,7 +40,7 @@ class Parent:
         self.steps.append(step)
         with self._unless_stuck():
             getattr(self, step.action)(**step.arguments)
-            self._observe()
+            self._stage.observe()
 
     def finish(self) -> None:
         """End the agent as `start` said, judge what it left, and clean up."""
@@ -69,22 +51,9 @@ class Parent:
 
     def start(self, options: list[str], ending: str) -> None:
         """Start the agent with these further options. The run will end by `ending`."""
-        enter = self._resources.enter_context
-        folder = tempfile.TemporaryDirectory(prefix="conform-", dir=self.subject.scratch)
-        self._root = Path(enter(folder)).resolve()
-        self._resources.callback(self._kill_leftovers)
-        self._home, self._ending = self._root / "home", ending
-        self._home.mkdir()
-        self._model = enter(ScriptedModel())
-        self._model.respond = lambda request: reply_to(request, self.judge.turns)
-        argv, env = self.subject.launch(self._model.url, self._home)
-        if self.subject.strict:
-            (self._root / "config").mkdir()
-            for name, content in CONFIG_FILES.items():
-                (self._root / "config" / name).write_text(content)
-            argv += [option.format(root=self._root) for option in ALWAYS_OPTIONS + options]
-        self._agent = enter(AgentProcess(argv, env, self._root))
-        hello = self._call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
+        self._stage = Stage(self.subject, self.judge, options, self._resources)
+        self._ending = ending
+        hello = self._stage.call("initialize", {"protocolVersion": 1, "clientCapabilities": {}})
         offered = (hello.get("agentCapabilities") or {}).get("sessionCapabilities") or {}
         self._can_close = offered.get("close") is not None
 
@@ -95,7 +64,7 @@ class Parent:
         session = self._slots.get(slot) or self._open(slot)
         if when != "now":
             self.settle(slot)
-        turn = Turn(len(self.judge.turns), session, script, text, meta, next(self._ids))
+        turn = Turn(len(self.judge.turns), session, script, text, meta, next(self._stage.ids))
         turn.may_be_busy = any(not earlier.cancel_sent for earlier in session.in_flight)
         self.judge.turns.append(turn)
         session.turns.append(turn)
@@ -108,16 +77,16 @@ class Parent:
         if when == "with cancel":
             turn.cancel_sent = turn.must_cancel = True
             data += encode(method="session/cancel", params={"sessionId": session.id})
-        self._send(data)
+        self._stage.send(data)
 
     def advance(self, slot: int) -> None:
         """Wait until the session's turn has ended or needs the parent."""
         if turn := self._turn(slot):
             final = self._doomed(turn)
-            self._await(
+            self._stage.wait(
                 lambda: turn.outcome or (not final and (turn.stuck or turn.question)),
                 Property.CANCEL if final else Property.RESPONSES,
-                f"the {'cancelled ' * final}prompt {turn.request_id} got no response",
+                f"no response to the {'cancelled ' * final}prompt {turn.request_id}",
             )
 
     def settle(self, slot: int) -> None:
@@ -141,9 +110,9 @@ class Parent:
             return
         turns = session.in_flight
         if how == "$/cancel_request" and len(turns) == 1:
-            self._send(encode(method=how, params={"requestId": turns[0].request_id}))
+            self._stage.send(encode(method=how, params={"requestId": turns[0].request_id}))
         else:
-            self._send(encode(method="session/cancel", params={"sessionId": session.id}))
+            self._stage.send(encode(method="session/cancel", params={"sessionId": session.id}))
         self._note_cancel(turns)
 
     def close(self, slot: int) -> None:
@@ -152,33 +121,32 @@ class Parent:
         if not self.subject.strict:
             self.settle(slot)
         self._note_cancel(session.in_flight)
-        self._call("session/close", {"sessionId": session.id})
+        self._stage.call("session/close", {"sessionId": session.id})
         self.settle(slot)
         del self._slots[slot]
         if self.subject.strict:
-            self._expect_no_process(session.cwd, "its session was closed")
+            self._stage.expect_no_process(session.cwd, "session/close")
 
     def request(self, name: str, id_style: str, split: int) -> None:
-        number = next(self._ids)
+        number = next(self._stage.ids)
         styles: dict[str, RequestId] = {"text": str(number), "huge": 2**53 + 1 + 2 * number}
         request_id, probe = styles.get(id_style, number), REQUESTS[name]
         self.judge.pending[repr(request_id)] = name
-        self._send(encode(id=request_id, method=probe.method, params=probe.params), split)
+        self._stage.send(encode(id=request_id, method=probe.method, params=probe.params), split)
 
     def notify(self, name: str, split: int) -> None:
-        self._send(encode(**NOTICES[name]), split)
+        self._stage.send(encode(**NOTICES[name]), split)
 
     def garble(self, latin1: str, split: int) -> None:
         """Send these bytes and a newline. No line of them is a request."""
         for line in latin1.split("\n"):
             self.judge.errors_allowed += 1
             self.judge.errors_owed += self.subject.strict and any("!" <= c <= "~" for c in line)
-        self._send(latin1.encode("latin-1") + b"\n", split)
+        self._stage.send(latin1.encode("latin-1") + b"\n", split)
 
     def stop_reading(self) -> None:
         """Leave stdout unread until a step has to wait for something."""
-        self._agent.pause_reading()
-        self._backlog = self._backlog or 0
+        self._stage.pause_reading()
 
     @contextlib.contextmanager
     def _unless_stuck(self) -> Iterator[None]:
@@ -187,7 +155,7 @@ class Parent:
             yield
             self.over = False
         except (AgentGone, TimeoutError) as error:
-            self._observe()
+            self._stage.observe()
             self.tally.expect(Property.RESPONSES, False, "the agent stopped serving", str(error))
         except Stuck:
             pass
@@ -197,44 +165,32 @@ class Parent:
         if not strict:  # ACP does not say what becomes of a turn that is cut off
             for slot in self._slots:
                 self.advance(slot)
-        self._await(
+        self._stage.wait(
             lambda: set(judge.pending.values()) <= {"session/prompt"} and not judge.errors_owed,
             Property.RESPONSES,
-            "a request or a malformed line got no response",
+            "no response to a request or a malformed line",
         )
         if strict:  # once this is answered, all that went before has been read
-            self._call("conformance/barrier", {})
+            self._stage.call("conformance/barrier", {})
         for session in self._slots.values():
             for turn in session.in_flight:
                 turn.cancel_sent = True
-        if self._ending == "eof":
-            self._agent.close_stdin()
-        else:
-            self._agent.signal(signal.Signals[self._ending])
-        self._await_exit()
-        self._observe()
+        self._stage.end(self._ending)
         if strict and self._ending != "SIGKILL":
             self.tally.expect(Property.RESPONSES, not judge.pending, "unanswered", judge.pending)
-        self._expect_no_process(self._root, f"the agent ended by {self._ending}")
         for session in judge.sessions.values():
             judge.ledger(session)
         if strict:
             killed = self._ending == "SIGKILL"
-            judge_logs(self.tally, self._home, self._model.requests, judge.sessions, killed)
-
-    def _await_exit(self) -> None:
-        with contextlib.suppress(TimeoutError):
-            self._agent.wait_exit(self.subject.patience if self.subject.strict else EXIT_SECONDS)
-            return
-        if not self.subject.strict:  # ACP does not oblige an agent to leave at end of input
-            self._agent.signal(signal.SIGTERM)
-            self._ending = "eof and SIGTERM"
+            judge_logs(
+                self.tally, self._stage.home, self._stage.model.requests, judge.sessions, killed
+            )
 
     def _open(self, slot: int) -> Session:
         name = f"session-{len(self.judge.sessions)}"
-        session = Session(self._root / name, self._root / f"{name}.ledger")
+        session = Session(self._stage.root / name, self._stage.root / f"{name}.ledger")
         session.cwd.mkdir()
-        opened = self._call("session/new", {"cwd": str(session.cwd), "mcpServers": []})
+        opened = self._stage.call("session/new", {"cwd": str(session.cwd), "mcpServers": []})
         is_open = isinstance(opened.get("sessionId"), str)
         if self.subject.strict:
             self.tally.expect(Property.RESPONSES, is_open, "no session", self.judge.errors[-1:])
@@ -264,83 +220,4 @@ class Parent:
         granted = first == "allow" and not self._doomed(turn) and turn.outcome is None
         turn.grants += granted
         turn.session.grants += granted
-        self._send(b"".join(_answer_to(question, name) for name in (first, *more)))
-
-    def _call(self, method: str, params: Frame) -> Frame:
-        request_id = next(self._ids)
-        key = repr(request_id)
-        self.judge.pending[key] = method
-        self._send(encode(id=request_id, method=method, params=params))
-        answered = self.judge.responses
-        self._await(lambda: key in answered, Property.RESPONSES, f"{method} got no response")
-        result = answered[key].get("result")
-        return result if isinstance(result, dict) else {}
-
-    def _send(self, data: bytes, split: int = 0) -> None:
-        if self._backlog is not None:
-            self._backlog += len(data)
-            if self._backlog > SAFE_BACKLOG:
-                self._resume_reading()
-        if split := split % len(data):
-            self._agent.send_raw(data[:split], self.subject.patience)
-            time.sleep(POLL_SECONDS / 4)
-        self._agent.send_raw(data[split:], self.subject.patience)
-
-    def _resume_reading(self) -> None:
-        self._agent.resume_reading()
-        self._backlog = None
-
-    def _await(self, condition: Callable[[], object], held: Property, problem: str) -> None:
-        self._resume_reading()
-        deadline = time.monotonic() + self.subject.patience
-        while not condition():
-            ended = self._agent.ended
-            self._observe()
-            if condition():
-                return
-            if ended or time.monotonic() > deadline:
-                blamed, why = (
-                    (Property.RESPONSES, "the agent quit") if ended else (held, "timed out")
-                )
-                context = self.judge.pending, self._agent.stderr_text[-300:]
-                self.tally.expect(blamed, False, f"{problem} ({why})", *context)
-                raise Stuck
-            time.sleep(POLL_SECONDS)
-
-    def _observe(self) -> None:
-        for line in self._agent.lines[self._lines_read :]:
-            self._lines_read += 1
-            self.judge.read(line)
-        for request in self._model.requests[self._requests_read :]:
-            self._requests_read += 1
-            self.judge.model_request(request)
-        while self.judge.routine_questions and not self._agent.ended:
-            with contextlib.suppress(AgentGone):
-                self._send(_answer_to(self.judge.routine_questions.pop(), "allow"))
-
-    def _expect_no_process(self, folder: Path, after: str) -> None:
-        deadline = time.monotonic() + EXIT_SECONDS
-        while (left := _processes_in(folder)) and time.monotonic() < deadline:
-            time.sleep(10 * POLL_SECONDS)
-        commands = [process.info["cmdline"] for process in left]
-        self.tally.expect(Property.PROCESSES, not left, f"running after {after}", commands)
-
-    def _kill_leftovers(self) -> None:
-        for process in _processes_in(self._root):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
-
-
-def _answer_to(question: Frame, name: str) -> bytes:
-    answer = ANSWERS[name]
-    if isinstance(answer, str):
-        options = {option["kind"]: option["optionId"] for option in question["params"]["options"]}
-        selected = {"outcome": "selected", "optionId": options.get(answer, "")}
-        answer = {"result": {"outcome": selected}}
-    return encode(id=question["id"], **answer)
-
-
-def _processes_in(folder: Path) -> list[psutil.Process]:
-    """Orphans lose their ancestry, but all that the agent starts works in the run's own folder."""
-    everyone = psutil.process_iter(["cwd", "cmdline"])
-    return [each for each in everyone if Path(each.info["cwd"] or "/").is_relative_to(folder)]
+        self._stage.send(b"".join(answer_to(question, name) for name in (first, *more)))

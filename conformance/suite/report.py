@@ -2,14 +2,16 @@
 
 import inspect
 import json
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from conformance.suite.explore import Findings
+from conformance.suite.inputs import ANSWERS, METAS, NOTICES, REQUESTS
 from conformance.suite.parent import ACTIONS, Parent, Step
 from conformance.suite.properties import Property
+from conformance.suite.script import BEATS
 
 HOLDS, BROKEN, NOT_OFFERED = "holds", "BROKEN", "not offered"
 _NEVER_SEEN = {
@@ -19,6 +21,10 @@ _NEVER_SEEN = {
     Property.HISTORY: "the agent never called the scripted model",
     Property.TURNS: "the agent answered no prompt",
 }
+
+
+class BadTranscript(Exception):
+    """A file that `transcript` did not write."""
 
 
 def verdict(findings: Findings, held: Property) -> str:
@@ -37,9 +43,9 @@ def read_transcript(path: Path) -> list[Step]:
                 steps.append(_step(json.loads(line), first=not steps))
         except (ValueError, TypeError, KeyError) as error:
             problem = f"{path}, line {number}, is not a step ({error})"
-            raise ValueError(f"{problem}; copy the lines that conform printed") from None
+            raise BadTranscript(f"{problem}; copy the lines that conform printed") from None
     if not steps:
-        raise ValueError(f"{path} is empty; copy into it the lines that conform printed")
+        raise BadTranscript(f"{path} is empty; copy into it the lines that conform printed")
     return steps
 
 
@@ -49,6 +55,13 @@ def _step(record: dict[str, Any], first: bool) -> Step:
     if action not in (["start"] if first else ACTIONS):
         raise ValueError(f"{action!r} cannot come here")
     inspect.signature(getattr(Parent, action)).bind(None, **arguments)
+    tables: dict[str, Container[str]] = {"script": BEATS, "answers": ANSWERS, "meta": METAS}
+    tables["name"] = NOTICES if action == "notify" else REQUESTS
+    for key, table in tables.items():
+        given = arguments.get(key) or []
+        for name in [given] if isinstance(given, str) else given:
+            if name not in table:
+                raise ValueError(f"{key} cannot hold {name!r}")
     return Step(action, arguments)
 
 

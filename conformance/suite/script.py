@@ -145,8 +145,17 @@ BEATS = {
 }
 
 
+def can_answer(request: Request) -> bool:
+    try:
+        return bool(request.messages and request.body["stream"])
+    except (ValueError, LookupError, TypeError, AttributeError):
+        return False
+
+
 def reply_to(request: Request, turns: list[Turn]) -> Reply:
     """The next beat of the newest turn that the request mentions; then plain text."""
+    if not can_answer(request):
+        return fail(400, {"error": {"message": "this model takes only streaming JSON requests"}})
     numbers = [int(number) for number in TURN_MARK.findall(request.raw)]
     last = request.messages[-1]
     wants_summary = last.role == "user" and "summary of it" in last.text

@@ -6,15 +6,15 @@ The logs are read as the format's documentation says, with none of the server's 
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import takewhile
+from itertools import groupby, takewhile
 from operator import eq
 from pathlib import Path
-from typing import Any
 
 import zstandard
 
 from conformance.driver import Frame
 from conformance.model import Call, Message, Request
+from conformance.suite.judge import mended
 from conformance.suite.properties import Property, Tally
 from conformance.suite.script import Session
 
@@ -85,20 +85,16 @@ def _message(stored: Frame) -> Message:
 
 def _digest(system: str, tools: list[str], messages: Iterable[Message]) -> str:
     """What the model saw, less what formats differ in: some join neighbours of one role."""
-    parts: list[Any] = [system, tools]
-    role = None
-    for message in messages:
-        if message.role == role != "tool":
-            parts[-1] += f"\n{message.text}"
-        else:
-            parts += [message.role, message.call_id, message.text]
-        parts += [(call.id, call.name, _arguments(call)) for call in message.calls]
-        role = message.role
+    parts: list[object] = [system, tools]
+    for (role, call_id), group in groupby(messages, lambda m: (m.role, m.call_id)):
+        run = list(group)
+        calls = [(call.id, call.name, _arguments(call)) for m in run for call in m.calls]
+        parts.append([role, call_id, "\n".join(m.text for m in run if m.text), calls])
     return json.dumps(parts)
 
 
-def _arguments(call: Call) -> Any:
+def _arguments(call: Call) -> str:
     try:
-        return json.loads(call.arguments)
+        return mended(json.dumps(json.loads(call.arguments), ensure_ascii=False))
     except ValueError:  # providers refuse a history with broken arguments
-        return {}
+        return "{}"
