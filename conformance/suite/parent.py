@@ -155,6 +155,8 @@ class Parent:
             yield
             self.over = False
         except (AgentGone, TimeoutError) as error:
+            with contextlib.suppress(TimeoutError):
+                self._stage.agent.wait_exit(1)  # its last words may say why
             self._stage.observe()
             self.tally.expect(Property.RESPONSES, False, "the agent stopped serving", str(error))
         except Stuck:
