@@ -46,6 +46,7 @@ class Turn:
         self.tool_ran = False
         self.limit: str | None = None  # the option that ended the turn
         self.plugin_fields: dict[str, Any] = {}  # what plugins add to the result
+        self.success_fields: dict[str, Any] = {}  # and what they add only to an `end_turn`
         self.stop_reason: StopReason | None = None
         self.error: HarnessError | None = None
         self.cancelled = False
@@ -120,6 +121,8 @@ class Turn:
             "log": self.session.log.location,
         }
         fields = {name: value for name, value in known.items() if value is not None}
+        if self.stop_reason == "end_turn":
+            fields |= self.success_fields
         return cast("dict[str, Any]", msgspec.to_builtins(fields | self.plugin_fields))
 
     def _interrupt(self) -> None:
