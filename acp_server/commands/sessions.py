@@ -140,14 +140,11 @@ def _verify(arguments: argparse.Namespace, home: str) -> int:
 
 def _prune(arguments: argparse.Namespace, home: str) -> int:
     before, status = time.time_ns() - int(arguments.older_than * 10**9), 0
-    old = (found for found in catalog.survey(home) if found[3] < before)
-    for location, name, _, _ in chain(catalog.abandoned_drafts(home, before), old):
+    for location, name, _, changed in chain(catalog.drafts(home), catalog.survey(home)):
         log = catalog.open_log(location, name)
         try:
-            if log.is_live():
+            if changed >= before or log.is_live() or not (arguments.dry_run or log.delete(before)):
                 continue
-            if not arguments.dry_run:
-                log.delete()
         except HarnessError as error:
             print(f"acp-harness: {one_line(str(error))}", file=sys.stderr)
             status = 1

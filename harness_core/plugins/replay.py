@@ -3,8 +3,10 @@
 import asyncio
 import os
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from difflib import unified_diff
+from tempfile import TemporaryDirectory
 
 import msgspec
 
@@ -37,8 +39,8 @@ from harness_core.profiles.rows import Row
 from harness_core.providers.catalog import VENDORS
 from harness_core.store.catalog import find_log, open_log
 from harness_core.store.past import inherited_mode, resume
-from harness_core.store.stored import StoredLog
-from harness_core.views.recording import RecordedTurn, Translation, recorded_turns
+from harness_core.store.stored import Contents, StoredLog
+from harness_core.views.recording import SHELL_SPECIAL, RecordedTurn, Translation, recorded_turns
 from harness_core.views.transcript import harmless
 
 _SHOWN_CHARACTERS = 4_000
@@ -104,13 +106,13 @@ class Player:
     async def complete(self, request: Request, draft: Draft) -> Reply:
         if not self._replies:
             raise HarnessError("provider", "the model was asked again, and no reply is recorded")
-        reply, script = self._replies.popleft(), self._script
-        scratch = os.path.dirname(self._session.scope.get(SANDBOX).tmpdir)
-        self._calls = {call.id: script.translation.call(call, scratch) for call in reply.calls}
+        reply, script, scratch = self._replies.popleft(), self._script, _scratch_of(self._session)
+        self._calls = {call.id: call for call in reply.calls}
         for call_id in self._calls:
             if child := (self._results[call_id].details or {}).get("sessionId"):
                 script.waiting += await asyncio.to_thread(self._subagent_turns, child, scratch)
-        return msgspec.structs.replace(reply, calls=tuple(self._calls.values()))
+        calls = tuple(script.translation.call(call, scratch) for call in reply.calls)
+        return msgspec.structs.replace(reply, calls=calls)
 
     def compare(self, stored: tuple[Session, events.Event]) -> None:
         """A result is stored before the next call starts, so none runs after a difference."""
@@ -150,6 +152,22 @@ def replace_provider(rows: Mapping[str, Row]) -> None:
 async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) -> Replayed:
     """Nobody is there to ask, so no permission is granted."""
     contents = await asyncio.to_thread(log.read)
+    with _plain_name(cwd) as name:
+        return await _replay(root, contents, name, sandbox_given)
+
+
+@contextmanager
+def _plain_name(folder: str) -> Iterator[str]:
+    """A path that needs no quotes, since a recorded command or script may have given it none."""
+    if SHELL_SPECIAL.search(folder) and os.path.isdir(folder):
+        with TemporaryDirectory(prefix="acp-replay-") as parent:
+            os.symlink(folder, link := f"{parent}/workspace")
+            yield link
+    else:
+        yield folder
+
+
+async def _replay(root: Scope, contents: Contents, cwd: str, sandbox_given: bool) -> Replayed:
     header = contents.header
     script = Script(Translation(header.cwd, cwd), outcome := Replayed())
     root.provide(_SCRIPT, script)
@@ -180,16 +198,20 @@ async def _play(session: Session, recorded: RecordedTurn, script: Script) -> Non
     outcome.turns = recorded.start.turn
     options = (recorded.start.options or {}).copy()
     options.pop("maxTokens", None)  # none is spent
+    if check := options.get("check"):
+        options["check"] = script.translation.text(check, _scratch_of(session))
     turn = session.start_turn(recorded.prompt, options)
     await turn.finished()
     if turn.error and turn.error.kind in ("storage", "sandbox", "invalid", "internal"):
         raise turn.error
     ending = turn.error.kind if turn.error else str(turn.stop_reason)
     if not outcome.difference and (recorded.results or recorded.ending not in (None, ending)):
-        expected = (
-            recorded.ending or "more tool calls"
-        )  # the results that are left were not reached
+        expected = recorded.ending or "more tool calls"
         outcome.difference = Difference(outcome.turns, None, expected, str(turn.error or ending))
+
+
+def _scratch_of(session: Session) -> str:
+    return os.path.dirname(session.scope.get(SANDBOX).tmpdir)
 
 
 def apply(scope: Scope, config: object) -> None:

@@ -2,10 +2,12 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from harness_core.errors import HarnessError
 from harness_core.store.files import DATABASE_NAME, DRAFT_SUFFIX, JSONL_NAME, JSONL_ROOT
+from harness_core.store.jsonl_log import JsonlLog
 from harness_core.store.stored import StoredLog
 
 # A log's location, its id, a size that grows with it, and when it changed (in nanoseconds).
@@ -18,8 +20,6 @@ def open_log(location: str, session_id: str) -> StoredLog:
         from harness_core.store.sqlite import SqliteLog
 
         return SqliteLog(location, session_id)
-    from harness_core.store.jsonl_log import JsonlLog
-
     return JsonlLog(location)
 
 
@@ -44,16 +44,21 @@ def find_log(home: str, name: str) -> StoredLog:
     return open_log(*found[0][:2])
 
 
-def survey(home: str, prefix: str = "") -> Iterator[Found]:
-    """Opens no JSONL log."""
-    for folder, session_id in _session_folders(home):
-        if session_id.startswith(prefix):
-            path = f"{folder}/{JSONL_NAME}"
-            try:
-                status = os.stat(path)
-            except OSError:  # not there yet, or not any more
+def survey(home: str, prefix: str = "", known: Iterable[str] = ()) -> Iterator[Found]:
+    """Opens no JSONL log. `known` locations, from an earlier survey, only make it quicker."""
+    root = os.path.join(home, JSONL_ROOT)
+    seen = {parts[0]: parts[1] for parts in (location.rsplit("/", 2) for location in known)}
+    for project in _names_in(root):
+        folder = f"{root}/{project}"
+        # Three links mean one subfolder, as in a worktree's. Asking is quicker than listing.
+        only = folder in seen and _found(f"{folder}/{seen[folder]}/{JSONL_NAME}", seen[folder])
+        with suppress(FileNotFoundError):  # just pruned
+            if only and os.stat(folder).st_nlink == 3:
+                yield only
                 continue
-            yield path, session_id, status.st_size, status.st_mtime_ns
+        for name in _names_in(folder):
+            if name.startswith(prefix) and (log := _found(f"{folder}/{name}/{JSONL_NAME}", name)):
+                yield log
     database = os.path.join(home, DATABASE_NAME)
     try:
         entries = _in_database(database)
@@ -62,19 +67,21 @@ def survey(home: str, prefix: str = "") -> Iterator[Found]:
     yield from (entry for entry in entries if entry[1].startswith(prefix))
 
 
-def abandoned_drafts(home: str, before_ns: int) -> Iterator[Found]:
-    """What a process left that was killed while it created a log."""
-    for folder, session_id in _session_folders(home):
-        for name in _names_in(folder):
-            if name.endswith(DRAFT_SUFFIX) and os.stat(folder).st_mtime_ns < before_ns:
-                yield f"{folder}/{name}", session_id, 0, 0
+def drafts(home: str) -> Iterator[Found]:
+    """Logs that are being created, and what a process left that was killed meanwhile."""
+    from glob import iglob
 
-
-def _session_folders(home: str) -> Iterator[tuple[str, str]]:
     root = os.path.join(home, JSONL_ROOT)
-    for project in _names_in(root):
-        for session_id in _names_in(f"{root}/{project}"):
-            yield f"{root}/{project}/{session_id}", session_id
+    names = iglob(f"*/*/*{DRAFT_SUFFIX}", root_dir=root)
+    return filter(None, (_found(f"{root}/{name}", name.split("/")[1]) for name in names))
+
+
+def _found(path: str, session_id: str) -> Found | None:
+    try:
+        status = os.stat(path)
+    except OSError:  # not there yet, or not any more
+        return None
+    return path, session_id, status.st_size, status.st_mtime_ns
 
 
 def _names_in(folder: str) -> list[str]:

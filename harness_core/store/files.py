@@ -6,6 +6,7 @@ JSONL_ROOT = "sessions"
 JSONL_NAME = "session.jsonl.zstd"
 DRAFT_SUFFIX = ".new"
 DATABASE_NAME = "sessions.sqlite3"
+GONE = "it was deleted or moved while the session was open, so start a new session"
 
 
 def make_folder(path: str, to_sync: list[str]) -> None:
@@ -15,6 +16,15 @@ def make_folder(path: str, to_sync: list[str]) -> None:
         make_folder(parent, to_sync)
         os.makedirs(path, 0o700, exist_ok=True)
         to_sync.append(parent)
+
+
+def identity(file: str | int) -> tuple[int, int] | None:
+    """Tells a file from one that took its place; None if there is none."""
+    try:
+        status = os.stat(file)
+    except FileNotFoundError:
+        return None
+    return status.st_dev, status.st_ino
 
 
 def sync_folder(path: str) -> None:

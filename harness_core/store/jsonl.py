@@ -10,20 +10,18 @@ import msgspec
 import zstandard
 
 from harness_core.log.events import Event, Header
-from harness_core.store.files import DRAFT_SUFFIX, JSONL_NAME, JSONL_ROOT, make_folder, sync_folder
+from harness_core.store import files
 
 _ENCODER = msgspec.json.Encoder()
 
 
 class JsonlStore:
     def __init__(self, home: str) -> None:
-        self._root = os.path.join(home, JSONL_ROOT)
+        self._root = os.path.join(home, files.JSONL_ROOT)
 
     def create(self, header: Header) -> "JsonlWriter":
         project = re.sub(r"[^A-Za-z0-9._]+", "-", header.cwd).strip("-")[-120:]
-        return JsonlWriter(
-            os.path.join(self._root, f"--{project}--", header.id, JSONL_NAME), header
-        )
+        return JsonlWriter(f"{self._root}/--{project}--/{header.id}/{files.JSONL_NAME}", header)
 
 
 class JsonlWriter:
@@ -43,14 +41,14 @@ class JsonlWriter:
         if self._fd is None:
             self._create(frame([self._header]) + frame(events))
         else:
-            self._length += self._write(self._fd, frame(events))
+            self._length += self._write(self._fd, self.location, frame(events))
 
     def close(self) -> None:
         if self._fd is not None:
             os.close(self._fd)
             self._fd = None
 
-    def _write(self, fd: int, data: bytes) -> int:
+    def _write(self, fd: int, path: str, data: bytes) -> int:
         if self._has_debris:
             self._cut_back(fd)
         written, view = 0, memoryview(data)
@@ -58,6 +56,8 @@ class JsonlWriter:
             while written < len(data):
                 written += os.pwrite(fd, view[written:], self._length + written)
             os.fsync(fd)
+            if files.identity(path) != files.identity(fd):
+                raise OSError(files.GONE)
         except OSError:
             self._has_debris = True
             self._cut_back(fd)
@@ -70,20 +70,20 @@ class JsonlWriter:
 
     def _create(self, data: bytes) -> None:
         """The log appears whole and locked, and never in the place of another."""
-        make_folder(os.path.dirname(self.location), self._unsynced_folders)
-        draft = f"{self.location}.{os.urandom(4).hex()}{DRAFT_SUFFIX}"
+        files.make_folder(os.path.dirname(self.location), self._unsynced_folders)
+        draft = f"{self.location}.{os.urandom(4).hex()}{files.DRAFT_SUFFIX}"
         with ExitStack() as undo:
             fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
             undo.callback(os.close, fd)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX)
-                self._write(fd, data)
+                self._write(fd, draft, data)
                 os.link(draft, self.location)
                 undo.callback(os.unlink, self.location)
             finally:
                 os.unlink(draft)
             for folder in self._unsynced_folders:
-                sync_folder(folder)
+                files.sync_folder(folder)
             undo.pop_all()
         self._fd, self._length = fd, len(data)
 

@@ -13,7 +13,7 @@ class JsonlLog(StoredLog):
         super().__init__(path, lock_path=path)
 
     def _fetch(self, position: int) -> Fetched:
-        with open(self.location, "rb") as file:
+        with open(self.location, "rb", buffering=0) as file:
             file.seek(position)
             return unpack(file.read(), position)
 
@@ -24,7 +24,11 @@ class JsonlLog(StoredLog):
             writer.append(salvaged)
         return writer
 
-    def _remove(self) -> None:
+    def _remove(self, before_ns: float) -> bool:
+        if os.stat(self.location).st_mtime_ns >= before_ns:
+            return False
         os.unlink(self.location)
-        with suppress(OSError):  # the project's folder stays: a new session may be about to use it
-            os.rmdir(os.path.dirname(self.location))
+        with suppress(OSError):  # each of the two folders goes only if it is empty
+            os.rmdir(folder := os.path.dirname(self.location))
+            os.rmdir(os.path.dirname(folder))
+        return True

@@ -6,14 +6,15 @@ import sqlite3
 import threading
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from typing import Any
 from urllib.parse import quote
 
 import msgspec
 
 from harness_core.log.events import Event, Header
-from harness_core.store.files import DATABASE_NAME, make_folder, sync_folder, touch
+from harness_core.store import files
 from harness_core.store.stored import Contents, Fetched, StoredLog, Unreadable
 
 BUSY_SECONDS = 60
@@ -27,24 +28,33 @@ CREATE TABLE IF NOT EXISTS lines (
 """
 
 
-class SqliteStore:
-    """A process's writers share one connection. A file lock makes each its log's only writer."""
+class Database:
+    """A process's one connection to the file at `path`, whichever file that is by now."""
 
-    def __init__(self, home: str, name: str = DATABASE_NAME) -> None:
-        self.path = os.path.join(home, name)
+    def __init__(self, path: str) -> None:
+        self.path = path
         self._connection: sqlite3.Connection | None = None
-        self._one_at_a_time = threading.Lock()
+        self._file: tuple[int, int] | None = None
+        self._writable = False
+        self._one_at_a_time = threading.RLock()
 
-    def create(self, header: Header) -> "SqliteWriter":
-        return SqliteWriter(self, header, None)
+    def select(self, query: str, *values: object) -> list[Any]:
+        with self.connected(to_write=False) as connection:
+            return connection.execute(query, values).fetchall()
 
     @contextmanager
-    def transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._one_at_a_time, _as_os_errors():
-            self._connection = self._connection or self._connect()
-            with self._connection:
-                self._connection.execute("BEGIN IMMEDIATE")
-                yield self._connection
+    def connected(self, *, to_write: bool) -> Iterator[sqlite3.Connection]:
+        with self._one_at_a_time:
+            if files.identity(self.path) != self._file or to_write > self._writable:
+                self.close()
+            try:
+                if self._connection is None:
+                    self._connection = self._set_up() if to_write else self._connect("ro")
+                    self._writable = to_write
+                with self._connection:  # commits, or rolls back
+                    yield self._connection
+            except sqlite3.Error as error:
+                raise OSError(str(error)) from None
 
     def close(self) -> None:
         with self._one_at_a_time:
@@ -52,39 +62,64 @@ class SqliteStore:
                 self._connection.close()
                 self._connection = None
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self, mode: str) -> sqlite3.Connection:
+        self._file, uri = files.identity(self.path), f"file:{quote(os.fsencode(self.path))}"
+        return sqlite3.connect(
+            f"{uri}?mode={mode}", BUSY_SECONDS, uri=True, check_same_thread=False
+        )
+
+    def _set_up(self) -> sqlite3.Connection:
         to_sync = [os.path.dirname(self.path)]
         # Servers take turns here, since SQLite does not wait for a lock when it switches to WAL.
         with open(_open_lock(self.path, "setup", to_sync), "rb") as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
-            touch(self.path)
-            connection = sqlite3.connect(self.path, BUSY_SECONDS, check_same_thread=False)
+            if not os.path.exists(self.path):  # another server may still map a deleted one's index
+                with suppress(FileNotFoundError):
+                    os.unlink(f"{self.path}-shm")
+            files.touch(self.path)
+            connection = self._connect("rw")
             connection.executescript(_SETUP)
         for folder in to_sync:
-            sync_folder(folder)
+            files.sync_folder(folder)
         return connection
 
 
+_database_at = cache(Database)
+
+
+class SqliteStore:
+    def __init__(self, home: str) -> None:
+        self._database = _database_at(os.path.join(home, files.DATABASE_NAME))
+        self.close = self._database.close
+
+    def create(self, header: Header) -> "SqliteWriter":
+        return SqliteWriter(self._database, header, None)
+
+
 class SqliteWriter:
-    def __init__(self, store: SqliteStore, header: Header, locked_fd: int | None) -> None:
-        self.location = store.path
-        self._store = store
+    """A file lock makes it its log's only writer. `locked_fd` is that of a log that exists."""
+
+    def __init__(self, database: Database, header: Header, locked_fd: int | None) -> None:
+        self.location = database.path
+        self._database = database
         self._id = header.id
         self._lock_fd = locked_fd
-        self._resumed = locked_fd is not None  # then the store is this writer's own
+        self._resumed = locked_fd is not None  # then there may be no store to close the database
         self._unstored: list[tuple[int, Header]] = [] if self._resumed else [(-1, header)]
 
     def append(self, events: Sequence[Event]) -> None:
         records = [*self._unstored, *((event.seq, event) for event in events)]
         lines = ((seq, msgspec.json.encode(record)) for seq, record in records)
         rows = [(self._id, seq, line, zlib.crc32(line)) for seq, line in lines]
-        with self._store.transaction() as database:
-            if self._lock_fd is None:
-                self._lock_fd = _open_lock(self.location, self._id, [])
-            fcntl.flock(self._lock_fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        with self._database.connected(to_write=True) as database:
+            if self._unstored:
+                database.execute("INSERT INTO sessions (id) VALUES (?)", (self._id,))
+                self._lock_fd = self._lock_fd or _open_lock(self.location, self._id, [])
+                fcntl.flock(self._lock_fd, fcntl.LOCK_EX)  # the id is new: only a reader holds it
+            update = "UPDATE sessions SET events = ?, changed = ? WHERE id = ?"
+            if not database.execute(update, (rows[-1][1] + 1, events[-1].time, self._id)).rowcount:
+                raise OSError(files.GONE)
             database.executemany("INSERT INTO lines VALUES (?, ?, CAST(? AS TEXT), ?)", rows)
-            summary = self._id, events[-1].seq + 1, events[-1].time
-            database.execute("REPLACE INTO sessions VALUES (?, ?, ?)", summary)
         self._unstored = []
 
     def close(self) -> None:
@@ -92,17 +127,24 @@ class SqliteWriter:
             os.close(self._lock_fd)
             self._lock_fd = None
         if self._resumed:
-            self._store.close()
+            self._database.close()
 
 
 class SqliteLog(StoredLog):
     def __init__(self, path: str, session_id: str) -> None:
         super().__init__(path, _lock_path(path, session_id))
+        self._database = _database_at(path)
         self._id = session_id
+
+    def is_live(self) -> bool:
+        """A new log is locked before it is committed, and is not live until it can be read."""
+        with self._explained():
+            query = "SELECT 1 FROM sessions WHERE id = ?"
+            return super().is_live() and bool(self._database.select(query, self._id))
 
     def _fetch(self, position: int) -> Fetched:
         query = "SELECT seq, CAST(json AS BLOB), crc32 FROM lines WHERE session = ? AND seq >= ?"
-        rows = _select(self.location, f"{query} ORDER BY seq", self._id, position - 1)
+        rows = self._database.select(f"{query} ORDER BY seq", self._id, position - 1)
         if not (rows or position):
             raise Unreadable(f"it has no session {self._id}", "see `acp-harness sessions list`")
         for seq, line, checksum in rows:
@@ -114,29 +156,29 @@ class SqliteLog(StoredLog):
         return _open_lock(self.location, self._id, [])
 
     def _writer(self, locked_fd: int, contents: Contents) -> SqliteWriter:
-        return SqliteWriter(SqliteStore(*os.path.split(self.location)), contents.header, locked_fd)
+        return SqliteWriter(self._database, contents.header, locked_fd)
 
-    def _remove(self) -> None:
-        store = SqliteStore(*os.path.split(self.location))
-        with closing(store), _as_os_errors():
-            with store.transaction() as database:
-                database.execute("DELETE FROM lines WHERE session = ?", (self._id,))
-                database.execute("DELETE FROM sessions WHERE id = ?", (self._id,))
+    def _remove(self, before_ns: float) -> bool:
+        with self._database.connected(to_write=True) as database:
+            old = "DELETE FROM sessions WHERE id = ? AND changed < ?"
+            if not database.execute(old, (self._id, before_ns / 1e6)).rowcount:
+                return False
+            database.execute("DELETE FROM lines WHERE session = ?", (self._id,))
+            database.commit()
             # The WAL holds copies. Servers wait while this waits, so it gives up soon.
-            database.executescript("PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE)")
+            database.executescript(
+                "PRAGMA busy_timeout = 1000; PRAGMA wal_checkpoint(TRUNCATE);"
+                f"PRAGMA busy_timeout = {BUSY_SECONDS * 1000}"
+            )
         os.unlink(self._lock_path)
+        return True
 
 
 def sessions_in(path: str) -> list[tuple[str, int, int]]:
     """Each one's id, its number of events, and the time of the last."""
-    return _select(path, "SELECT id, events, changed FROM sessions")
-
-
-def _select(path: str, query: str, *values: object) -> list[Any]:
-    uri = f"file:{quote(os.fsencode(path))}?mode=ro"
-    with _as_os_errors(), closing(sqlite3.connect(uri, BUSY_SECONDS, uri=True)) as database:
-        ready = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'lines'").fetchall()
-        return database.execute(query, values).fetchall() if ready else []
+    database = _database_at(path)
+    ready = database.select("SELECT 1 FROM sqlite_master WHERE name = 'lines'")
+    return ready and database.select("SELECT id, events, changed FROM sessions")
 
 
 def _lock_path(database: str, name: str) -> str:
@@ -145,13 +187,5 @@ def _lock_path(database: str, name: str) -> str:
 
 def _open_lock(database: str, name: str, to_sync: list[str]) -> int:
     path = _lock_path(database, name)
-    make_folder(os.path.dirname(path), to_sync)
+    files.make_folder(os.path.dirname(path), to_sync)
     return os.open(path, os.O_RDWR | os.O_CREAT, 0o600)
-
-
-@contextmanager
-def _as_os_errors() -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise OSError(str(error)) from None

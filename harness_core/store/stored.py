@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import fcntl
 import io
+import math
 import os
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cache
+from types import NoneType
 from typing import TYPE_CHECKING
 
 import msgspec
@@ -72,18 +74,20 @@ class StoredLog(ABC):
                     raise Unreadable(f"event {event.seq} hides what was not shown") from None
         return contents
 
-    def read_after(self, cursor: Cursor | None, *, salvage: bool = False) -> Contents:
-        """The batches that were stored since `cursor`; it costs no more than they do."""
+    def read_after(
+        self, cursor: Cursor | None, *, salvage: bool = False, skip: Container[str] = ()
+    ) -> Contents:
+        """What was stored since `cursor`, at the cost of that alone, less the types in `skip`."""
         with self._explained():
             fetched = self._fetch(cursor.position if cursor else 0)
             lines = fetched.lines
             if cursor is None:
                 first, _, lines = lines.partition(b"\n")
                 cursor = Cursor(_decode_header(first), 0, 0)
-            found = _decode_events(lines, cursor.next_seq)
-            cursor = Cursor(cursor.header, fetched.position, cursor.next_seq + len(found))
+            found, next_seq = _decode_events(lines, cursor.next_seq, skip)
+            cursor = Cursor(cursor.header, fetched.position, next_seq)
             if salvage:
-                found += _decode_events(fetched.salvaged, cursor.next_seq)
+                found += _decode_events(fetched.salvaged, next_seq, skip)[0]
             return Contents(cursor.header, found, cursor, fetched.torn_bytes)
 
     def follow(self) -> Iterator[list[Event]]:
@@ -111,17 +115,17 @@ class StoredLog(ABC):
     def reopen(self) -> tuple[Contents, Writer]:
         """Become its one writer."""
         with self._explained(), ExitStack() as undo:
-            fd = self._lock(_LOCK_ATTEMPTS)
+            fd = self._lock()
             undo.callback(os.close, fd)
             contents = self.read()
             writer = self._writer(fd, contents)
             undo.pop_all()
             return contents, writer
 
-    def delete(self) -> None:
-        with self._explained("prune"), ExitStack() as stack:
-            stack.callback(os.close, self._lock(1))
-            self._remove()
+    def delete(self, before_ns: float = math.inf) -> bool:
+        """Only if it last changed before then, as seen with its lock held."""
+        with self._explained("prune"), open(self._lock(), "rb"):
+            return self._remove(before_ns)
 
     @abstractmethod
     def _fetch(self, position: int) -> Fetched: ...
@@ -130,14 +134,14 @@ class StoredLog(ABC):
     def _writer(self, locked_fd: int, contents: Contents) -> Writer: ...
 
     @abstractmethod
-    def _remove(self) -> None: ...
+    def _remove(self, before_ns: float) -> bool: ...
 
     def _open_lock(self) -> int:
         return os.open(self._lock_path, os.O_RDWR)
 
-    def _lock(self, attempts: int) -> int:
+    def _lock(self) -> int:
         fd = self._open_lock()
-        for attempt in range(attempts):
+        for attempt in range(_LOCK_ATTEMPTS):
             time.sleep(POLL_SECONDS if attempt else 0)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
@@ -185,21 +189,24 @@ def _decode_header(line: bytes) -> Header:
         raise Unreadable(f"it does not begin with a session's header ({error})") from None
 
 
-def _decode_events(lines: bytes, first_seq: int) -> list[Event]:
+def _decode_events(lines: bytes, seq: int, skip: Container[str]) -> tuple[list[Event], int]:
+    """The events from `seq` on, and the seq that comes next."""
     found: list[Event] = []
     try:
-        for seq, line in enumerate(io.BytesIO(lines), first_seq):
+        for line in io.BytesIO(lines):
             raw = _ENVELOPE.decode(line)
             shape, op = CORE_EVENTS.get(raw.type), raw.surface_op
             if shape is None and not raw.ignorable:
                 problem = f"event {seq} has the unknown type {raw.type[:80]!r} and is not ignorable"
                 raise Unreadable(problem, _UPGRADE)
-            if raw.seq != seq or not isinstance(op, _SURFACE_OPS.get(raw.type, type(None))):
+            if raw.seq != seq or not isinstance(op, _SURFACE_OPS.get(raw.type, NoneType)):
                 raise ValueError("its seq or its surfaceOp is wrong")
-            data = _decoder_for(shape or dict).decode(raw.data)
-            found.append(
-                Event(seq, raw.type, raw.time, data, op, raw.source_event_seqs, raw.ignorable)
-            )
+            if raw.type not in skip:
+                data = _decoder_for(shape or dict).decode(raw.data)
+                found.append(
+                    Event(seq, raw.type, raw.time, data, op, raw.source_event_seqs, raw.ignorable)
+                )
+            seq += 1
     except (ValueError, RecursionError) as error:
-        raise Unreadable(f"event {first_seq + len(found)} is damaged ({error})") from None
-    return found
+        raise Unreadable(f"event {seq} is damaged ({error})") from None
+    return found, seq

@@ -11,9 +11,10 @@ from typing import Literal, TypeVar
 import msgspec
 
 from harness_core.errors import HarnessError
+from harness_core.log import events
 from harness_core.store.catalog import Found, open_log, survey
 from harness_core.store.files import touch
-from harness_core.store.stored import Contents, Cursor
+from harness_core.store.stored import Cursor
 from harness_core.views.entries import Narrator
 from harness_core.views.summary import Summary
 
@@ -25,9 +26,8 @@ _SETUP = """
 PRAGMA secure_delete = ON; PRAGMA synchronous = NORMAL;
 CREATE TABLE IF NOT EXISTS logs (
     key INTEGER PRIMARY KEY, location TEXT, id TEXT, size INTEGER, changed INTEGER,
-    UNIQUE (location, id)
+    summary BLOB, cursor BLOB
 );
-CREATE TABLE IF NOT EXISTS states (key INTEGER PRIMARY KEY, summary BLOB, cursor BLOB);
 CREATE VIRTUAL TABLE IF NOT EXISTS texts USING fts5(text, tokenize='unicode61 remove_diacritics 2');
 """  # a text's rowid is its log's key << 32 | its event's seq
 # Scripts without spaces are indexed by the character: a word is then a phrase of characters.
@@ -37,13 +37,16 @@ _UNSPACED = (
 _EXCERPT_CHARACTERS = 120
 _GAP = "\x1f"
 _SUMMARY = msgspec.json.Decoder(Summary)
+_BULK = (events.RequestHeader, events.SandboxMode, events.AssistantChunk)
+_MARKS = (events.StepStart, events.StepEnd, events.RequestStart)
+_UNUSED = frozenset(payload.TYPE for payload in (*_BULK, *_MARKS))
 
 
 def list_sessions(home: str) -> list[Summary]:
     """The most recent first."""
 
     def everything(index: sqlite3.Connection) -> list[Summary]:
-        return [_SUMMARY.decode(row[0]) for row in index.execute("SELECT summary FROM states")]
+        return [_SUMMARY.decode(row[0]) for row in index.execute("SELECT summary FROM logs")]
 
     return _with_liveness(_ask(home, "list", everything))
 
@@ -56,10 +59,11 @@ def search(
     def matching(index: sqlite3.Connection) -> list[Summary]:
         index.create_function("holds", 2, lambda text, word: word in text.casefold())
         first, *others = (_first_texts(index, word) for word in words)
-        keys = set(first).intersection(*others)
+        keys = str(list(set(first).intersection(*others)))
+        query = "SELECT key, summary FROM logs WHERE key IN (SELECT value FROM json_each(?))"
         hits = []
-        for (key,) in index.execute("SELECT key FROM logs ORDER BY changed DESC").fetchall():
-            if key in keys and cwd_is((summary := _state(index, key)[0]).cwd):
+        for key, stored in index.execute(f"{query} ORDER BY changed DESC", (keys,)).fetchall():
+            if cwd_is((summary := _SUMMARY.decode(stored)).cwd):
                 summary.match = _excerpt(index, first[key], words[0])
                 hits.append(summary)
                 if len(hits) == limit:
@@ -103,62 +107,52 @@ def _ask(home: str, kind: Kind, question: Callable[[sqlite3.Connection], T]) -> 
 
 
 def _catch_up(index: sqlite3.Connection, home: str, *, with_text: bool) -> None:
-    known = set(index.execute("SELECT location, id, size, changed FROM logs"))
-    present = set(survey(home))
-    outdated = {(location, name): size for location, name, size, _ in known - present}
-    for found in present - known:
+    rows = index.execute("SELECT location, id, size, changed, key FROM logs")
+    known = {row[:4]: row[4] for row in rows}
+    changed = [
+        log for log in survey(home, known=[log[0] for log in known]) if not known.pop(log, 0)
+    ]
+    outdated = {log[:2]: key for log, key in known.items()}
+    for found in changed:
         _update(index, found, outdated.pop(found[:2], None), with_text)
-    for gone in outdated:
-        _forget(index, _key(index, *gone))
+    for key in outdated.values():
+        _forget(index, key)
     if outdated and with_text:  # until then, the words of deleted texts stay in the file
         index.execute("INSERT INTO texts (texts) VALUES ('optimize')")
 
 
-def _update(index: sqlite3.Connection, found: Found, old_size: int | None, with_text: bool) -> None:
+def _update(index: sqlite3.Connection, found: Found, key: int | None, with_text: bool) -> None:
     location, session_id, size, changed = found
-    log, key = open_log(location, session_id), None
-    news: Contents | None = None
-    if old_size is not None:
-        summary, cursor = _state(index, key := _key(index, location, session_id))
+    log, news = open_log(location, session_id), None
+    if key:
+        query = "SELECT size, summary, cursor FROM logs WHERE key = ?"
+        old_size, stored, cursor = index.execute(query, (key,)).fetchone()
         if cursor and size > old_size:
             with suppress(HarnessError):
-                news = log.read_after(cursor)
+                news = log.read_after(msgspec.json.decode(cursor, type=Cursor), skip=_UNUSED)
+                summary = _SUMMARY.decode(stored)
         if news is None:
             _forget(index, key)
     if news is None:
         try:
-            news = log.read_after(None)
+            news = log.read_after(None, skip=_UNUSED)
             summary = Summary.of(location, news.header)
         except HarnessError as error:
             summary = Summary(session_id, location, str(error), status="unreadable")
             summary.updated_at, size = changed // 1_000_000, -1  # it is tried again next time
-    row = key, location, session_id, size, changed
-    key = index.execute("REPLACE INTO logs VALUES (?, ?, ?, ?, ?)", row).lastrowid or 0
     summary.advance(news.events if news else ())
-    state = key, msgspec.json.encode(summary), msgspec.json.encode(news and news.cursor)
-    index.execute("REPLACE INTO states VALUES (?, ?, ?)", state)
-    if news and with_text:
-        narrator = Narrator()
-        for event in news.events:
-            said = [each.text for each in narrator.entries(event) if each.source != "system"]
-            if said:
-                text = key << 32 | event.seq, _spaced("\n".join(said))
-                index.execute("INSERT INTO texts (rowid, text) VALUES (?, ?)", text)
-
-
-def _key(index: sqlite3.Connection, location: str, session_id: str) -> int:
-    query = "SELECT key FROM logs WHERE location = ? AND id = ?"
-    return int(index.execute(query, (location, session_id)).fetchone()[0])
-
-
-def _state(index: sqlite3.Connection, key: int) -> tuple[Summary, Cursor | None]:
-    row = index.execute("SELECT summary, cursor FROM states WHERE key = ?", (key,)).fetchone()
-    return _SUMMARY.decode(row[0]), msgspec.json.decode(row[1], type=Cursor | None)
+    state = msgspec.json.encode(summary), news and msgspec.json.encode(news.cursor)
+    row = key, location, session_id, size, changed, *state
+    key = index.execute("REPLACE INTO logs VALUES (?, ?, ?, ?, ?, ?, ?)", row).lastrowid or 0
+    narrator = Narrator()
+    for event in news.events if news and with_text else ():
+        if said := [each.text for each in narrator.entries(event) if each.source != "system"]:
+            text = key << 32 | event.seq, _spaced("\n".join(said))
+            index.execute("INSERT INTO texts (rowid, text) VALUES (?, ?)", text)
 
 
 def _forget(index: sqlite3.Connection, key: int) -> None:
     index.execute("DELETE FROM logs WHERE key = ?", (key,))
-    index.execute("DELETE FROM states WHERE key = ?", (key,))
     index.execute("DELETE FROM texts WHERE rowid >= ? AND rowid < ?", (key << 32, key + 1 << 32))
 
 
@@ -178,7 +172,7 @@ def _first_texts(index: sqlite3.Connection, word: str) -> dict[int, int]:
     tests = {}
     if any(map(str.isalnum, word)):
         tests["texts MATCH ?"] = '"{}"*'.format(_spaced(word).replace('"', '""'))
-    if not word.isalnum():  # FTS5 drops punctuation, so such a word must also occur as typed
+    if not _spaced(word).isalnum():  # FTS5 drops punctuation, so the word must also occur as typed
         tests["holds(text, ?)"] = _spaced(word).casefold()
     query = f"SELECT rowid >> 32, min(rowid) FROM texts WHERE {' AND '.join(tests)} GROUP BY 1"
     return dict(index.execute(query, list(tests.values())))

@@ -3,9 +3,8 @@
 import json
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import Any
 
 import msgspec
 
@@ -19,8 +18,22 @@ _UNFINISHED = ("TOOL_NOT_STARTED", "TOOL_OUTCOME_UNKNOWN")
 # Other failures come from the provider, the clock or the machine, and need not recur.
 _REPEATABLE_ERRORS = ("check_failed", "output_invalid")
 _SCRATCH = r"(?<![\w./-])(?:/[\w.+-]+){0,16}/acp-\d+/[0-9a-f]{10}"
-_RANDOM_NAME = r"(?<=/tmp/)tmp\.?\w{8,10}\b|(?<=/output-)[0-9a-f]{12}\b"  # mktemp's, and spills
-_DURATION = re.compile(r"\b(?:in|after) \d+(?:\.\d+)? ?m?s\b")
+_RANDOM_NAME = r"(?<=/tmp/)tmp\.?\w{8,10}\b"  # mktemp's
+_JSON_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"')
+SHELL_SPECIAL = re.compile(r"[^\w@%+=:,./-]")
+# What differs each time that a command runs. In a file that a tool shows, all of it counts.
+_NOISE = {
+    "<time>": r"\b(?:\d+m ?)?\d+\.\d+ ?(?:m?s|seconds)\b(?: \(\d+:\d\d:\d\d\))?"
+    r"|(?:(?<=\bin )|(?<=\bafter )|(?<=\())\d+ ?m?s\b",
+    "<address>": r"(?<=\bat )0x[0-9a-f]{9,}\b",
+    r"\1<date>": r"(?m)^([-dl][-rwxsStT]{9}\S* .{1,80}? )[A-Z][a-z]{2} [ \d]\d [ \d][\d:]{4}",
+    "===": r"(?m)^=+(?= .* =+$)|(?<= )=+$",  # pytest pads its last line, and so its time, with them
+}
+_SPELLINGS: tuple[Callable[[str], str], ...] = (
+    os.path.normpath,
+    os.path.realpath,
+    lambda path: SHELL_SPECIAL.sub(r"\\\g<0>", os.path.normpath(path)),
+)
 
 
 class RecordedTurn(msgspec.Struct):
@@ -76,9 +89,9 @@ class Translation:
     """Between the recorded run's paths and the replay's: cwd, TMPDIR, and random names in it."""
 
     def __init__(self, recorded_cwd: str, cwd: str) -> None:
-        self._cwd = cwd.rstrip("/")
-        names = {name.rstrip("/") for name in (recorded_cwd, cwd, os.path.realpath(cwd))}
-        folders = sorted(names - {""}, key=len, reverse=True)
+        self._cwd = cwd
+        names = {spell(name) for name in (recorded_cwd, cwd) for spell in _SPELLINGS}
+        folders = sorted(names - {"/"}, key=len, reverse=True)
         either = "|".join(map(re.escape, folders)) or "(?!)"
         self._varying = re.compile(
             rf"(?P<scratch>{_SCRATCH})|(?P<cwd>(?<![\w.-])(?:{either})(?![\w-]|\.\w))"
@@ -95,23 +108,21 @@ class Translation:
         return self._varying.sub(now, text)
 
     def call(self, call: ToolCall, scratch: str) -> ToolCall:
-        def moved(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: moved(each) for key, each in value.items()}
-            if isinstance(value, list):
-                return [moved(each) for each in value]
-            return self.text(value, scratch) if isinstance(value, str) else value
+        def moved(string: re.Match[str]) -> str:
+            return json.dumps(self.text(parse_json(string[0]), scratch), ensure_ascii=False)
 
         with suppress(ValueError):  # broken arguments are replayed as they were
-            arguments = json.dumps(moved(parse_json(call.arguments)), ensure_ascii=False)
-            return ToolCall(call.id, call.name, arguments)
+            parse_json(call.arguments)
+            return ToolCall(call.id, call.name, _JSON_STRING.sub(moved, call.arguments))
         return call
 
     def comparable(self, result: events.ToolResult) -> str:
         if result.code == "DENIED":  # why depends on who was there to ask
             return "(refused)"
         text = self._varying.sub(lambda found: f"<{found.lastgroup}>", result.message.content)
-        return "(failed) " * result.message.is_error + _DURATION.sub("in <time>", text)
+        for stand_in, noise in _NOISE.items() if "exitCode" in (result.details or ()) else ():
+            text = re.sub(noise, stand_in, text)
+        return "(failed) " * result.message.is_error + text
 
     def learn(self, recorded: str, replayed: str) -> None:
         """From two results that are the same: later calls may use the random names in them."""

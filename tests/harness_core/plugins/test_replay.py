@@ -1,7 +1,10 @@
 """`run --replay`: a recorded session as a regression test."""
 
+import os
 import re
+import shlex
 import shutil
+import sys
 
 import pytest
 
@@ -50,6 +53,53 @@ def test_every_turn_drives_the_real_tools_again_in_another_folder(harness, elsew
     assert matched(replay(harness, session, elsewhere)) == (2, 4)
     assert (elsewhere / "note.txt").read_text() == "two\n"
     assert harness.read("note.txt") == "changed since"
+
+
+@pytest.mark.parametrize("names", [("plain", "it's $new (2)"), ("old one", "plain")])
+def test_commands_scripts_and_checks_reach_the_new_folder_however_it_is_quoted(harness, names):
+    old, new = (harness.root / name for name in names)
+    old.mkdir()
+    new.mkdir()
+    bare = str(old).replace(" ", "\\ ")
+    harness.model.will(
+        bash(f"cd {bare} && pwd && pwd -P && touch '{old}/a' \"{old}/b\""),
+        call("write", file_path=f"{old}/make.sh", content=f"touch {bare}/c"),
+        bash("sh make.sh"),
+        say("Done."),
+    )
+    session = harness.serve().new_session(old)
+    session.prompt(check=f"touch {bare}/checked")
+
+    assert matched(replay(harness, session, new)) == (1, 3)
+    assert {path.name for path in new.iterdir()} == {"a", "b", "c", "make.sh", "checked"}
+
+
+def test_a_failing_test_run_and_a_listing_match_on_a_later_checkout(harness, elsewhere):
+    harness.write("test_it.py", "def test_it():\n    assert object() is None\n")
+    os.utime(shutil.copy(harness.workspace / "test_it.py", elsewhere), (0, 0))
+    harness.model.will(
+        bash("ls -l test_it.py"),
+        bash(f"{shlex.quote(sys.executable)} -m pytest --disable-plugin-autoload"),
+        bash("cat took"),
+        say("It fails."),
+    )
+    harness.write("took", "===== 1 passed in 9.99s ======\nok  pkg 0.003s\n  adds (5 ms)\n")
+    slower = "== 1 passed in 61.25s (0:01:01) ==\nok  pkg 1.204s\n  adds (17 ms)\n"
+    (elsewhere / "took").write_text(slower)
+    session = harness.session("--readable", sys.prefix)
+    session.prompt()
+    assert "<object object at 0x" in harness.model.last_request.tool_results[1]
+
+    assert matched(replay(harness, session, elsewhere, "--readable", sys.prefix)) == (1, 3)
+
+
+def test_a_duration_in_a_file_that_was_read_counts(harness, elsewhere):
+    harness.write("config", "retry after 5s")
+    (elsewhere / "config").write_text("retry after 50s")
+    harness.model.will(call("read", file_path="config"), say("Done."))
+    session = harness.session()
+    session.prompt()
+    assert "+1\tretry after 50s" in replay(harness, session, elsewhere).stdout
 
 
 def test_temporary_names_are_followed_from_results_into_later_calls(harness, elsewhere):

@@ -1,10 +1,15 @@
 """What both stores promise alike."""
 
+import fcntl
 import itertools
 import os
 import resource
+import shutil
 import sqlite3
 import stat
+import subprocess
+import sys
+import time
 from contextlib import closing, contextmanager
 
 import pytest
@@ -112,6 +117,32 @@ def test_a_reopened_log_grows_under_its_one_new_writer(store):
     assert (log.read().events, log.is_live()) == ([said(0), said(1)], False)
 
 
+def test_a_log_that_changed_since_it_was_found_old_is_not_deleted(store):
+    log = stored(store, [said(0)])
+    cutoff = time.time_ns() - 60 * 10**9
+    with closing(log.reopen()[1]) as writer:
+        writer.append([Event(1, "turn/start", time.time_ns() // 10**6, TurnStart(1))])
+    assert not log.delete(cutoff)
+    assert len(log.read().events) == 2
+
+
+def test_a_new_log_is_not_live_before_it_can_be_read(store, monkeypatch):
+    writer, flock, seen = store.create(HEADER), fcntl.flock, []
+    log = open_log(writer.location, HEADER.id)
+
+    def look_from_another_process(fd, how):
+        flock(fd, how)
+        program = f"from {open_log.__module__} import open_log as o; print(o(*{where}).is_live())"
+        seen.append(subprocess.check_output([sys.executable, "-c", program], text=True))
+
+    where = (writer.location, HEADER.id)
+    with closing(writer):
+        with monkeypatch.context() as patch:
+            patch.setattr(fcntl, "flock", look_from_another_process)
+            writer.append([said(0)])
+        assert set(seen) == {"False\n"} and log.is_live()
+
+
 def test_a_new_log_never_replaces_another(store):
     log = stored(store, [said(0, "first")])
     with closing(store.create(HEADER)) as rival, pytest.raises(OSError):
@@ -205,6 +236,30 @@ def test_several_servers_share_one_new_home(harness, kind):
         events = open_log(session.meta["log"], session.id).read().events
         texts = [event.data.message.content for event in events if event.surface_op]
         assert texts == [f"Task of {session.id}", *["", "(no output)"] * 2, "Done."]
+
+
+@pytest.mark.parametrize("loss", ["home deleted", "home moved", "log deleted"])
+def test_a_session_whose_log_is_gone_fails_and_new_ones_are_stored(harness, kind, loss):
+    harness.model.respond = lambda request: say("Done.")
+    servers = [harness.serve("--store", kind) for _ in range(2)]
+    old = [server.new_session() for server in servers]
+    for session in old:
+        session.prompt()
+    if loss == "home deleted":
+        shutil.rmtree(harness.home)
+    elif loss == "home moved":
+        harness.home.rename(harness.root / "moved")
+    else:
+        for log in {session.meta["log"] for session in old}:
+            os.unlink(log)
+
+    for session in old:
+        error = session.failure()
+        assert error.data["kind"] == "storage" and "start a new session" in str(error)
+        new = session.server.new_session()
+        assert new.prompt()["stopReason"] == "end_turn"
+        assert open_log(new.meta["log"], new.id).read().events[-1].type == "turn/end"
+    assert len(list(survey(str(harness.home)))) == 2 and len(harness.model.requests) == 4
 
 
 def test_a_full_disk_fails_the_turn_runs_nothing_and_the_session_recovers(harness, kind):

@@ -97,10 +97,23 @@ def test_the_index_notices_new_and_grown_logs(harness, store):
     assert records(harness, "search", "apple") == records(harness, "search", "apple", "--reindex")
 
 
+def test_the_index_notices_each_change_in_a_folder_that_had_one_session(harness):
+    server = harness.serve()
+    first = talked(harness, server, "fig")
+    assert ids(harness, "search", "fig") == [first.id]
+
+    shutil.rmtree(Path(first.meta["log"]).parent)
+    second = talked(harness, server, "fig")
+    assert ids(harness, "search", "fig") == [second.id]
+    third = talked(harness, server, "fig")
+    assert ids(harness, "search", "fig") == [third.id, second.id]
+
+
 def test_search_copes_with_punctuation_chinese_case_and_query_syntax(harness):
     server = harness.serve()
     code = talked(harness, server, "Port it to C++", 'Call parse_config(a->b) NOT "x": École 🎉')
     chinese = talked(harness, server, "请修复数据库连接的bug", "C is fine; parse the config.")
+    talked(harness, server, "先看数据。库存以后再说")
     harness.model.will(bash("echo $((6 * 7))needle"), say("Ran."))
     chinese.prompt("Run it")
 
@@ -205,7 +218,8 @@ def test_follow_prints_events_as_they_are_stored_until_the_session_closes(harnes
 @both_stores
 def test_prune_spares_live_and_recent_sessions_and_leaves_no_trace_of_the_rest(harness, store):
     server = harness.serve("--store", store)
-    old, live = talked(harness, server, "zanzibar"), talked(harness, server, "live")
+    (worktree := harness.root / "zanzibar").mkdir()
+    old, live = talked(harness, server, "zanzibar", cwd=worktree), talked(harness, server, "live")
     old.close()
     assert len(ids(harness, "list")) == 2 and ids(harness, "search", "zanzibar") == [old.id]
 
@@ -214,7 +228,7 @@ def test_prune_spares_live_and_recent_sessions_and_leaves_no_trace_of_the_rest(h
     assert ids(harness, "prune", "--older-than", "0s") == [old.id]
 
     for path in harness.home.rglob("*"):
-        assert old.id not in path.name
+        assert old.id not in path.name and "zanzibar" not in path.name
         assert path.is_dir() or b"zanzibar" not in path.read_bytes(), path
     assert ids(harness, "list") == [live.id]
     harness.model.will(say("Still here."))
@@ -228,7 +242,7 @@ def test_prune_goes_by_age_and_clears_what_a_killed_create_left(harness):
     for session in (old, recent, killed):
         session.close()
     draft = Path(killed.meta["log"]).rename(killed.meta["log"] + ".0a1b2c3d.new")
-    for path, days in ((old.meta["log"], 31), (recent.meta["log"], 29), (draft.parent, 31)):
+    for path, days in ((old.meta["log"], 31), (recent.meta["log"], 29), (draft, 31)):
         os.utime(path, (time.time() - days * 86_400,) * 2)
 
     assert set(ids(harness, "prune", "--older-than", "30d")) == {old.id, killed.id}
