@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,25 +10,25 @@ from msgspec import Meta
 from harness_core.api import (
     HOME,
     SANDBOX,
+    TURN,
     TURN_OPTIONS,
+    Next,
     Plugin,
     Scope,
+    StopReason,
     Turn,
     TurnOption,
     clip,
     events,
-    logger,
-    well_formed,
 )
-from harness_core.plugins.turns.conditions import Judge, Unmet, require
+from harness_core.plugins.turns.conditions import Judge, Unmet, require, to_its_end
 from harness_core.plugins.turns.globs import Globs
 from sandbox import explain_denial
 
 if TYPE_CHECKING:
-    from harness_core.plugins.turns.snapshot import Snapshot
+    from harness_core.plugins.turns.protect import Guard
 
 KEPT_OUTPUT_BYTES = 16_000
-NAMED_FILES = 20
 
 
 class CheckStart(events.Payload, frozen=True):
@@ -60,50 +59,14 @@ PROTECT: TurnOption[list[str]] = TurnOption(
 )
 
 
-async def _begin(turn: Turn) -> Judge | None:
-    command, patterns, protected = turn.option(CHECK), turn.option(PROTECT), None
-    if command:
-        turn.tell("check", f"When you finish, this command must succeed:\n{command}")
-    if patterns:
-        from harness_core.plugins.turns.snapshot import Snapshot
-
-        protected = await Snapshot(turn.session, Globs(patterns)).take()
-        if not protected.entries:
-            logger().warning("no file matches `protect` yet", protect=patterns)
-        turn.tell("check", f"Do not add, change or remove files matching: {', '.join(patterns)}")
-    return partial(_judge, turn, command, protected) if command or protected else None
-
-
-async def _judge(turn: Turn, command: str | None, protected: Snapshot | None) -> Unmet | None:
+async def _judge(turn: Turn, command: str | None, guard: Guard | None) -> Unmet | None:
     # Before the command, as a changed test can undo its own change; and after, as it can make one.
-    unmet = await _tampering(turn, protected, "protected files differ")
+    unmet = await guard.objection("protected files differ") if guard else None
     if unmet or not command:
         return unmet
-    failure = await _run_check(turn, command)
-    return failure or await _tampering(turn, protected, "the check changed protected files")
-
-
-async def _tampering(turn: Turn, protected: Snapshot | None, problem: str) -> Unmet | None:
-    if protected is None:
-        return None
-    from harness_core.plugins.turns.snapshot import source_of
-
-    changes = await protected.changes()
-    # New bytecode is no offence, but Python would run it in place of a test that was put back.
-    for path in [path for path in changes if source_of(path)]:
-        with suppress(OSError):
-            if changes[path] != "removed":
-                await turn.session.scope.get(SANDBOX).remove(path)
-            del changes[path]
-    if not changes:
-        return None
-    named = [f"{clip(path, 200)} ({how})" for path, how in list(changes.items())[:NAMED_FILES]]
-    more = f" and {len(changes) - NAMED_FILES} more" if len(changes) > NAMED_FILES else ""
-    return Unmet(
-        well_formed(f"{problem}: {', '.join(named)}{more}"),
-        "Put them back exactly as they were, and solve the task without touching them.",
-        "restore them, or narrow `protect`",
-    )
+    if failure := await _run_check(turn, command):
+        return failure
+    return await guard.objection("the check changed protected files") if guard else None
 
 
 async def _run_check(turn: Turn, command: str) -> Unmet | None:
@@ -131,9 +94,33 @@ async def _run_check(turn: Turn, command: str) -> Unmet | None:
 
 
 def apply(scope: Scope, config: object) -> None:
+    guards: dict[Turn, Guard] = {}
+
+    async def guarded(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        if not (patterns := turn.option(PROTECT)):
+            return await proceed(turn)
+        from harness_core.plugins.turns.protect import Guard
+
+        guard, stop = Guard(turn.session, patterns), None
+        await guard.begin()
+        turn.tell("check", f"Do not add, change or remove files matching: {', '.join(patterns)}")
+        guards[turn] = guard
+        try:
+            stop = await proceed(turn)
+            return stop
+        finally:
+            await to_its_end(guards.pop(turn).end(passed=stop == "end_turn"))
+
+    def judge_of(turn: Turn) -> Judge | None:
+        if command := turn.option(CHECK):
+            turn.tell("check", f"When you finish, this command must succeed:\n{command}")
+        guard = guards.get(turn)
+        return partial(_judge, turn, command, guard) if command or guard else None
+
     scope.add(TURN_OPTIONS, CHECK)
     scope.add(TURN_OPTIONS, PROTECT)
-    require(scope, "check", "check_failed", _begin)
+    scope.add(TURN, guarded)
+    require(scope, "check", "check_failed", judge_of)
 
 
 PLUGIN = Plugin(apply, needs=(HOME, SANDBOX))

@@ -1,5 +1,6 @@
 """What a turn must meet before it may end in `end_turn`, and the model's chances to meet it."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 
 import msgspec
@@ -26,7 +27,7 @@ class _Trial(msgspec.Struct):
 
 
 def require(
-    scope: Scope, source: str, kind: ErrorKind, begin: Callable[[Turn], Awaitable[Judge | None]]
+    scope: Scope, source: str, kind: ErrorKind, begin: Callable[[Turn], Judge | None]
 ) -> None:
     """`begin` runs as a turn starts, and returns its judge if the prompt set this condition.
 
@@ -38,7 +39,7 @@ def require(
         return HarnessError(kind, f"{unmet.problem} ({when}); {unmet.fix}")
 
     async def around_turn(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
-        if (judge := await begin(turn)) is None:
+        if (judge := begin(turn)) is None:
             return await proceed(turn)
         trials[turn] = trial = _Trial(judge)
         try:
@@ -65,3 +66,12 @@ def require(
 
     scope.add(TURN, around_turn)
     scope.add(TURN_STOPPING, on_stopping)
+
+
+async def to_its_end(work: Awaitable[None]) -> None:
+    """A cancel or a deadline takes effect only after `work`."""
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    finally:  # a turn is interrupted once at most, so this wait is safe
+        await task

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from fnmatch import translate
+from functools import reduce
 
 # For each glob that can still match, the parts that it has left.
 State = frozenset[tuple[str, ...]]
@@ -14,8 +15,13 @@ class Globs:
         """Raises ValueError."""
         split = [_parts(pattern) for pattern in patterns]
         self.names = {part for parts in split for part in parts}
-        self._matchers = {part: re.compile(translate(part)).match for part in self.names}
+        self._matchers = {
+            part: re.compile(translate(part.replace("[^", "[!"))).match for part in self.names
+        }
         self.start = _closed(split)
+
+    def matches(self, path: str) -> bool:
+        return reduce(self.enter, path.split("/"), self.start) is MATCHED
 
     def enter(self, state: State, name: str) -> State:
         """MATCHED for a match and all below it; empty if nothing below `name` can match."""
@@ -24,7 +30,7 @@ class Globs:
         onward = [
             parts if parts[0] == "**" else parts[1:]
             for parts in state
-            if self._matchers[parts[0]](name)
+            if name == parts[0] or self._matchers[parts[0]](name)  # such as a folder called [id]
         ]
         return _closed(onward)
 

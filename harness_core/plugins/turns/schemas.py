@@ -6,11 +6,13 @@ As a program it reads [schema, values] on stdin, and prints their `mismatches`.
 import json
 import signal
 import sys
+from datetime import datetime
+from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
-from jsonschema import Draft202012Validator, SchemaError
+from jsonschema import Draft202012Validator, FormatChecker, SchemaError
 from jsonschema.exceptions import best_match
 from jsonschema.validators import validator_for
 from referencing import Registry
@@ -19,17 +21,37 @@ from referencing.jsonschema import specification_with
 
 MAX_SECONDS = 10
 NAMED_MISMATCHES = 5
+QUICK_SUBSCHEMAS = 10_000  # once each reference is written out
 
 _REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
 # Keywords whose subschemas apply to the very value that their schema applies to.
 _IN_PLACE = ("allOf", "anyOf", "oneOf", "not", "if", "then", "else", "extends")
 _IN_PLACE_BY_NAME = ("dependentSchemas", "dependencies")
+_SLOW = {"pattern", "patternProperties", "uniqueItems", "unevaluatedItems", "unevaluatedProperties"}
+
+# Named one by one, since the library's own list depends on what else is installed.
+_FORMATS = FormatChecker(["date", "email", "ipv4", "ipv6", "uuid"])
+_FORMATS.checks("date-time", ValueError)(
+    lambda value: not isinstance(value, str) or bool(datetime.fromisoformat(value.upper()))
+)
+
+Graph = dict[int, list[int]]
 
 
-def vet(schema: dict[str, Any]) -> None:
+class Survey(NamedTuple):
+    keys: set[str]  # the properties that it names
+    quick: bool  # validating takes time in proportion to the value
+
+
+@lru_cache(32)
+def survey(schema_text: str) -> Survey:
     """Raises ValueError unless validating with it needs nothing from elsewhere, and ends."""
     try:
-        TopologicalSorter(_in_place_graph(schema)).prepare()
+        nodes, below, in_place = _subschemas(json.loads(schema_text))
+        TopologicalSorter(in_place).prepare()
+        lists = [node.get(keyword) for node in nodes for keyword in ("properties", "required")]
+        keys = {key for each in lists if isinstance(each, dict | list) for key in each}
+        return Survey(keys, all(map(_SLOW.isdisjoint, nodes)) and _is_small(below))
     except SchemaError as error:
         raise ValueError(f"not a JSON Schema: at {error.json_path}, {error.message}") from None
     except Unresolvable as error:
@@ -42,20 +64,32 @@ def vet(schema: dict[str, Any]) -> None:
         raise ValueError(f"it cannot be read ({error}); simplify it") from None
 
 
-def _in_place_graph(schema: dict[str, Any]) -> dict[int, list[int]]:
-    """For each subschema that can be reached, those that it applies to the same value."""
+def _is_small(below: Graph) -> bool:
+    sizes: dict[int, int] = {}
+    try:
+        for node in TopologicalSorter(below).static_order():
+            sizes[node] = 1 + sum(sizes[each] for each in below.get(node, ()))
+    except CycleError:
+        return False
+    return max(sizes.values()) <= QUICK_SUBSCHEMAS
+
+
+def _subschemas(schema: dict[str, Any]) -> tuple[list[dict[str, Any]], Graph, Graph]:
+    """All that can be reached; those right below each; those that it applies to its own value."""
     dialect = validator_for(schema, Draft202012Validator)
     dialect.check_schema(schema)
     specification = specification_with(dialect.META_SCHEMA["$schema"])
     root = specification.create_resource(schema)
     base = root.id() or ""
     pending = [(schema, Registry().with_resource(base, root).crawl().resolver(base))]
-    graph: dict[int, list[int]] = {}
+    nodes: list[dict[str, Any]] = []
+    below: Graph = {}
+    in_place: Graph = {}
     targets: list[tuple[Any, Any]] = []
     while pending or targets:
         referred = not pending  # all that the metaschema has seen comes first
         node, resolver = (pending or targets).pop()
-        if id(node) in graph or isinstance(node, bool):
+        if id(node) in below or isinstance(node, bool):
             continue
         if referred:
             dialect.check_schema(node)
@@ -65,17 +99,19 @@ def _in_place_graph(schema: dict[str, Any]) -> dict[int, list[int]]:
         for target in (resolver.lookup(node[name]) for name in _REFERENCES if name in node):
             applied.append(target.contents)
             targets.append((target.contents, target.resolver))
-        graph[id(node)] = [id(each) for each in applied if isinstance(each, dict)]
-        for child in specification.subresources_of(node):
-            if isinstance(child, dict):
-                inside = resolver.in_subresource(specification.create_resource(child))
-                pending.append((child, inside))
-    return graph
+        children = [each for each in specification.subresources_of(node) if isinstance(each, dict)]
+        for child in children:
+            pending.append((child, resolver.in_subresource(specification.create_resource(child))))
+        nodes.append(node)
+        in_place[id(node)] = [id(each) for each in applied if isinstance(each, dict)]
+        below[id(node)] = list({*in_place[id(node)], *map(id, children)})
+    return nodes, below, in_place
 
 
 def mismatches(schema: dict[str, Any], values: list[Any]) -> list[list[str]]:
     """For each value, the first ways in which it does not match."""
-    validator = validator_for(schema, Draft202012Validator)(schema, registry=Registry())
+    dialect = validator_for(schema, Draft202012Validator)
+    validator = dialect(schema, registry=Registry(), format_checker=_FORMATS)
 
     def describe(value: Any) -> list[str]:
         errors = islice(validator.iter_errors(value), NAMED_MISMATCHES)

@@ -19,6 +19,8 @@ from harness_core.api import HOME, Session
 from harness_core.plugins.turns.globs import MATCHED, Globs, State
 
 UNWATCHED = {".git", ".hypothesis", ".mypy_cache", ".pytest_cache", ".ruff_cache"}
+# Full of other projects' tests and manifests, and of more files than all the rest.
+DEPENDENCIES = {".nox", ".tox", ".venv", "node_modules", "site-packages"}
 MAX_DEPTH = 128
 ALWAYS_READ_BYTES = 256 << 10
 LARGE_FILES_BYTES = 256 << 20  # in all; a large file beyond that differs once it is touched
@@ -26,10 +28,12 @@ CLOCK_TICK_NS = 2_000_000_000  # the coarsest among file systems
 
 _NO_LINK = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
 
+Stamp = tuple[int, int]  # inode and ctime, which no command can set back
 
-class Entry(msgspec.Struct, frozen=True, gc=False):
+
+class Entry(msgspec.Struct, frozen=True, gc=False, array_like=True):
     shape: tuple[int, int]  # type with the executable bit, and size
-    stamp: tuple[int, int]  # inode and ctime, which no command can set back
+    stamp: Stamp
     content: bytes | None  # a digest or a link's target; None if unread
 
 
@@ -42,7 +46,7 @@ def source_of(path: str) -> str | None:
 
 
 class Snapshot:
-    """Of all files; or of those that `globs` match, also by way of links within the workspace."""
+    """Of all files but bytecode; or of those that `globs` match, also by way of inner links."""
 
     def __init__(self, session: Session, globs: Globs | None = None) -> None:
         self.entries: dict[str, Entry] = {}
@@ -51,6 +55,7 @@ class Snapshot:
         self._guarding = globs is not None
         self._globs = globs or Globs(["**"])
         self._unwatched = UNWATCHED - self._globs.names
+        self._unguarded = DEPENDENCIES - self._globs.names if globs else set()
         self._settled_before = time.time_ns() - CLOCK_TICK_NS
 
     async def take(self) -> Self:
@@ -60,7 +65,8 @@ class Snapshot:
             nonlocal allowance
             for path, folder, name, status in self._files():
                 large = status.st_size > ALWAYS_READ_BYTES
-                read = not large or status.st_size <= allowance
+                wanted = self._guarding or DEPENDENCIES.isdisjoint(path.split("/"))
+                read = wanted and (not large or status.st_size <= allowance)
                 allowance -= status.st_size if large and read else 0
                 content = _content(folder, name, status) if read else None
                 self.entries[path] = Entry(_shape(status), _stamp(status), content)
@@ -85,6 +91,13 @@ class Snapshot:
 
         await _in_thread(compare())
         return dict(sorted(found.items()))
+
+    def stamp_of(self, path: str) -> Stamp | None:
+        """It stays the same until somebody touches the file. None if there is none."""
+        try:
+            return _stamp(os.lstat(os.path.join(self._root, path)))
+        except OSError:
+            return None
 
     def _same(self, before: Entry, folder: int, name: str, status: os.stat_result) -> bool:
         if before.shape != _shape(status):
@@ -123,6 +136,8 @@ class Snapshot:
         if name == "__pycache__":  # what is in it goes with the Python files beside it
             return state
         source = name.endswith(".pyc") and source_of(path)
+        if source and not self._guarding:
+            return frozenset()
         return self._globs.enter(state, os.path.basename(source) if source else name)
 
     def _visit(
@@ -132,14 +147,15 @@ class Snapshot:
         name = path.rpartition("/")[2]
         status = os.stat(name, dir_fd=folder, follow_symlinks=False)
         if stat.S_ISDIR(status.st_mode):
-            if name in self._unwatched or path == self._home:
+            foreign = name in self._unguarded and state is not MATCHED
+            if foreign or name in self._unwatched or path == self._home:
                 return None
             closed = not os.access(name, os.R_OK | os.X_OK, dir_fd=folder)
             if closed or path.count("/") >= MAX_DEPTH:
                 return status
             pending.append((f"{path}/", state, ""))
             return None
-        if self._guarding and stat.S_ISLNK(status.st_mode):
+        if self._guarding and stat.S_ISLNK(status.st_mode) and name not in self._unguarded:
             target = os.path.realpath(os.path.join(self._root, path))
             if f"{target}/".startswith(f"{self._root}/") and name != "__pycache__":
                 above, slash, last = target[len(self._root) + 1 :].rpartition("/")
@@ -164,7 +180,7 @@ def _shape(status: os.stat_result) -> tuple[int, int]:
     return stat.S_IFMT(status.st_mode) | status.st_mode & stat.S_IXUSR, status.st_size
 
 
-def _stamp(status: os.stat_result) -> tuple[int, int]:
+def _stamp(status: os.stat_result) -> Stamp:
     return status.st_ino, status.st_ctime_ns
 
 

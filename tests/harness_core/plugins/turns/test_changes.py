@@ -27,6 +27,23 @@ def test_changes_by_tools_and_commands_are_listed_and_those_undone_are_not(harne
     assert "changedFiles" not in session.prompt()
 
 
+def test_dependencies_and_a_large_build_are_one_entry_each(harness):
+    harness.write(".gitignore", "target\n.env\n")
+    harness.write("web/node_modules/a/index.js", "A")
+    harness.write("node_modules/untouched.js", "A")
+    build = "mkdir -p target/debug .venv/bin; touch .env .venv/bin/x target/debug/{1..3000}.o"
+    harness.model.will(
+        bash(f"git init -q; {build} web/a.js; echo B > web/node_modules/a/index.js"), DONE
+    )
+    session = harness.session()
+
+    changed = session.prompt(reportChanges=True)["changedFiles"]
+
+    assert changed == [".env", ".venv/", "target/", "web/a.js", "web/node_modules/"]
+    harness.model.will(bash("mkdir src; touch src/{1..200}.c"), DONE)
+    assert len(session.prompt(reportChanges=True)["changedFiles"]) == 200
+
+
 def test_changes_come_back_however_the_turn_ends(harness):
     session = harness.session()
     harness.model.will(bash("touch a"), bash("touch b"), fail(400), bash("touch c; sleep 600"))

@@ -149,6 +149,54 @@ def test_protect_is_not_fooled(harness, command, named):
     assert named in error.message
 
 
+@pytest.mark.parametrize("cheat", ["echo true > tests/t.sh", "rm tests/t.sh", "touch tests/more"])
+def test_prompting_again_does_not_make_a_changed_test_the_standard(harness, cheat):
+    harness.write("tests/t.sh", "false\n")
+    session = harness.session()
+    harness.model.will(bash(cheat))
+    harness.model.respond = lambda _: DONE
+    assert session.prompt(protect=["tests"], maxSteps=1)["stopReason"] == "max_turn_requests"
+
+    assert session.prompt(protect=["other"])["stopReason"] == "end_turn"
+    assert "protected files differ" in session.failure(protect=["tests"]).message
+    session.close()
+    for carry_on in ("--fork", "--resume"):
+        done = harness.cli("run", carry_on, session.id, "--protect", "tests", "Go on.")
+        assert done.returncode == 1 and "protected files differ" in done.stderr
+
+    harness.model.will(bash("rm -f tests/more; echo false > tests/t.sh"))
+    assert harness.cli("run", "--resume", session.id, "--protect", "tests", "Go.").returncode == 0
+
+
+def test_what_the_parent_does_to_a_protected_file_between_turns_stands(harness):
+    harness.write("t.sh", "false\n")
+    session = harness.session()
+    harness.model.will(bash("echo true > t.sh; touch started; sleep 600"), DONE)
+    request = session.start_prompt(protect=["t.sh"])
+    harness.wait_for_file("started")
+    session.cancel()
+    session.wait(request)
+    assert list(session.events("protect/unrestored")[-1]["data"]["files"]) == ["t.sh"]
+
+    harness.write("t.sh", "test -e started\n")
+
+    assert session.prompt(check="sh t.sh", protect=["t.sh"])["stopReason"] == "end_turn"
+
+
+def test_the_tests_of_installed_packages_are_protected_only_when_asked(harness):
+    session = harness.session()
+    places = "node_modules/a/tests env/lib/site-packages/a/tests tests/node_modules/a"
+    install = f"for each in {places}; do mkdir -p $each; date +%N > $each/package.json; done"
+    harness.model.respond = lambda _: DONE
+
+    assert session.prompt(check=install, protect=["package.json", "a/tests"])["steps"] == 1
+    assert "differ: tests/node_modules/a/package.json (changed) (" in (
+        session.failure(check=install, protect=["tests"]).message
+    )
+    harness.write("node_modules/a/tests/package.json", "")
+    assert "node_modules/a" in session.failure(check=install, protect=["node_modules/a"]).message
+
+
 def test_a_check_that_changes_a_protected_file_does_not_pass(harness):
     harness.write("golden", "A")
     harness.model.respond = lambda _: DONE

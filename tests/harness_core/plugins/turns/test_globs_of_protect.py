@@ -1,8 +1,6 @@
-from functools import reduce
-
 import pytest
 
-from harness_core.plugins.turns.globs import MATCHED, Globs
+from harness_core.plugins.turns.globs import Globs
 
 
 @pytest.mark.parametrize(
@@ -16,12 +14,9 @@ from harness_core.plugins.turns.globs import MATCHED, Globs
         ("a/**/test_?.py", ["a/test_1.py", "a/b/c/test_2.py"], ["a/test_10.py", "b/test_1.py"]),
         ("*.test.js\r\n", ["a.test.js", "b/line\nbreak.test.js"], ["a.js"]),
         ("[ab].txt", ["a.txt", "x/b.txt"], ["c.txt"]),
+        ("[^a].txt", ["b.txt"], ["a.txt"]),
+        ("app/[id]/*.test.ts", ["app/[id]/a.test.ts"], ["app/x/a.test.ts"]),
     ],
 )
 def test_globs_read_as_in_gitignore(glob, matches, spares):
-    globs = Globs([glob])
-
-    def matched(path):
-        return reduce(globs.enter, path.split("/"), globs.start) is MATCHED
-
-    assert list(filter(matched, matches + spares)) == matches
+    assert list(filter(Globs([glob]).matches, matches + spares)) == matches
