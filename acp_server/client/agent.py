@@ -151,6 +151,10 @@ async def connect(
 
 class RunOptions(PromptOptions, total=False):
     cwd: Path
+    model: str | None
+    instructions: str | None
+    sandbox: Mode | None
+    tools: Sequence[str] | None
     args: Sequence[Path]  # for the server, such as ["--model", "NAME"]
     command: Sequence[Path]
     env: Mapping[str, str] | None
@@ -163,14 +167,15 @@ def run(task: str, *, output: type[M], **options: Unpack[RunOptions]) -> Result[
 def run(task: str, *, output: Json | None = None, **options: Unpack[RunOptions]) -> Result[Any]: ...
 def run(task: str, *, output: Any = None, **options: Any) -> Result[Any]:
     """Start a server, do one task, and close it. It blocks, also where an event loop is running."""
-    args, cwd = options.pop("args", ()), options.pop("cwd", ".")
-    started = {
-        key: options.pop(key) for key in ("command", "env", "on_permission") if key in options
-    }
+
+    def taken(*names: str) -> Json:
+        return {name: options.pop(name) for name in names if name in options}
 
     async def once() -> Result[Any]:
-        async with connect(*args, **started) as agent:
-            session = await agent.new_session(cwd)
+        args = options.pop("args", ())
+        async with connect(*args, **taken("command", "env", "on_permission")) as agent:
+            opening = taken("cwd", "model", "instructions", "sandbox", "tools")
+            session = await agent.new_session(**opening)
             return await session.prompt(task, output=output, **options)
 
     with start_blocking_portal() as portal:

@@ -98,7 +98,7 @@ class Session:
             raise RequestRefused(problem, kind="busy", retryable=True)
         deadline = timeout = options.pop("timeout", None)
         fields: Json = {_WIRE_NAMES.get(name, name): value for name, value in options.items()}
-        fields["outputSchema"] = output.model_json_schema() if isinstance(output, type) else output
+        fields["outputSchema"] = _schema_of(output)
         if timeout is not None and "timeoutSeconds" in self._agent.offers("session/prompt"):
             fields["timeoutSeconds"], deadline = timeout, timeout + GRACE_SECONDS
         params = {"sessionId": self.id, "prompt": [{"type": "text", "text": text}]}
@@ -174,7 +174,10 @@ class Session:
             self._asking.add(scope)
             try:
                 answer = self._on_permission(request) if self._on_permission else False
-                return bool(await answer if isawaitable(answer) else answer)
+                answer = await answer if isawaitable(answer) else answer
+                if answer and answer is not True:  # "reject_once" must not pass for a yes
+                    raise TypeError(f"on_permission returned {answer!r}; return True or False")
+                return bool(answer)
             except Exception as error:
                 self._callback_error = error
                 self.cancel()
@@ -221,3 +224,12 @@ class Session:
             return []
         self._cursor = news.cursor
         return news.events
+
+
+def _schema_of(output: Any) -> Json | None:
+    if output is None or isinstance(output, dict):
+        return output
+    if isinstance(output, type) and hasattr(output, "model_json_schema"):
+        return dict(output.model_json_schema())
+    problem = "output is neither a pydantic model class nor a JSON Schema"
+    raise RequestRefused(f"{problem}; for a list, use pydantic.RootModel", kind="invalid")

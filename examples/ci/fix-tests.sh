@@ -13,8 +13,10 @@ base=$(git rev-parse HEAD)
 
 printf '%s\n' "${TASK:-The tests fail. Find the cause and fix it.}" | acp-harness run - --json \
     --check "${CHECK:-python -m pytest -q}" \
-    --protect tests --protect 'test_*.py' --protect conftest.py --protect pytest.ini \
-    --protect pyproject.toml --report-changes --max-steps 100 --timeout 1500 \
+    --protect tests --protect 'test_*.py' --protect '*_test.py' --protect conftest.py \
+    --protect '*pytest.ini' --protect '*pytest.toml' --protect pyproject.toml \
+    --protect setup.cfg --protect tox.ini \
+    --report-changes --max-steps 100 --timeout 1500 \
     > "$results/result.json"
 
 # In the sandbox too, since git runs programs that a checkout's contents can name.

@@ -18,11 +18,11 @@ cloudpickle.register_pickle_by_value(worktrees)  # so that the nodes need no cop
 
 
 @ray.remote(max_retries=0)  # a rerun would pay for the model again
-def worker(url: str, tasks: list[str], check: str | None) -> list[worktrees.Report]:
+def worker(url: str, tasks: list[str], demands: worktrees.Demands) -> list[worktrees.Report]:
     with tempfile.TemporaryDirectory() as folder:
         clone = f"{folder}/clone"
         subprocess.run(["git", "clone", "--quiet", "--", url, clone], check=True)
-        reports = anyio.run(worktrees.fan_out, clone, tasks, check, Path(folder))
+        reports = anyio.run(worktrees.fan_out, clone, tasks, demands, Path(folder))
     # The worktrees are gone; each patch is in its report, and each log stays on this node.
     return [
         report | {"worktree": None, "node": ray.util.get_node_ip_address()} for report in reports
@@ -43,5 +43,5 @@ if __name__ == "__main__":
     size = -(-len(given.tasks) // max(given.workers, 1))
     shares = [given.tasks[start : start + size] for start in range(0, len(given.tasks), size)]
     ray.init(log_to_driver=False)
-    jobs = [worker.remote(given.repository, share, given.check) for share in shares]
+    jobs = [worker.remote(given.repository, share, worktrees.demands_of(given)) for share in shares]
     worktrees.finish([report for part in map(gathered, jobs, shares) for report in part])

@@ -1,6 +1,6 @@
 """Do tasks side by side, each in a git worktree of its own, and print one JSON report per task.
 
-python worktrees.py REPOSITORY "First task" "Second task" --check "pytest -q"
+python worktrees.py REPOSITORY "First task" "Second task" --check "pytest -q" --protect tests
 """
 
 import argparse
@@ -23,6 +23,7 @@ REPORT = {
 }
 
 Report = dict[str, Any]
+Demands = dict[str, Any]  # options of each prompt
 
 
 async def patch_of(worktree: Path, base: str) -> str:
@@ -35,13 +36,13 @@ async def patch_of(worktree: Path, base: str) -> str:
     return done.stdout.decode(errors="surrogateescape")
 
 
-async def work(agent: Agent, worktree: Path, base: str, task: str, check: str | None) -> Report:
+async def work(agent: Agent, worktree: Path, base: str, task: str, demands: Demands) -> Report:
     report: Report = {"task": task, "worktree": str(worktree), "ok": False}
     try:
         async with await agent.new_session(worktree) as session:
             report["log"] = session.log
             result = await session.prompt(
-                task, output=REPORT, check=check, report_changes=True, timeout=SECONDS_PER_TASK
+                task, output=REPORT, report_changes=True, timeout=SECONDS_PER_TASK, **demands
             )
         if not result.ok:
             return report | {"error": result.stop_reason}
@@ -51,7 +52,7 @@ async def work(agent: Agent, worktree: Path, base: str, task: str, check: str | 
         return report | {"error": str(error)}
 
 
-async def fan_out(repository: str, tasks: list[str], check: str | None, into: Path) -> list[Report]:
+async def fan_out(repository: str, tasks: list[str], demands: Demands, into: Path) -> list[Report]:
     git = ["git", "-C", repository]
     base = (
         (await anyio.run_process([*git, "rev-parse", "HEAD"], stderr=None)).stdout.decode().strip()
@@ -66,7 +67,7 @@ async def fan_out(repository: str, tasks: list[str], check: str | None, into: Pa
 
     async def one(worktree: Path, task: str) -> None:
         async with slots:
-            reports[worktree] = await work(agent, worktree, base, task, check)
+            reports[worktree] = await work(agent, worktree, base, task, demands)
 
     async with connect() as agent, anyio.create_task_group() as group:
         for worktree, task in zip(worktrees, tasks, strict=True):
@@ -79,7 +80,12 @@ def command_line(description: str | None) -> argparse.ArgumentParser:
     parser.add_argument("repository")
     parser.add_argument("tasks", nargs="+")
     parser.add_argument("--check", help="a command that must succeed after each task")
+    parser.add_argument("--protect", action="append", help="a glob of files that must not change")
     return parser
+
+
+def demands_of(given: argparse.Namespace) -> Demands:
+    return {"check": given.check, "protect": given.protect}
 
 
 def finish(reports: list[Report]) -> None:
@@ -91,4 +97,4 @@ def finish(reports: list[Report]) -> None:
 if __name__ == "__main__":
     given = command_line(__doc__).parse_args()
     kept = Path(tempfile.mkdtemp(prefix="worktrees-"))  # until `git worktree remove`
-    finish(anyio.run(fan_out, given.repository, given.tasks, given.check, kept))
+    finish(anyio.run(fan_out, given.repository, given.tasks, demands_of(given), kept))

@@ -76,6 +76,16 @@ def test_the_fan_out_gathers_a_report_and_a_patch_from_each_worktree(harness, st
     assert not list(harness.root.rglob("pwned"))
 
 
+def test_the_fan_out_protects_the_tests_that_it_checks_with(harness, start, repository):
+    harness.model.will(bash("echo 'def test(): pass' > test_add.py"))
+    harness.model.respond = lambda _: say('{"summary": "Fixed.", "risk": "low"}')
+    demands = "--check", "python -m pytest", "--protect", "test_*.py"
+
+    [report] = lines_of(start("python", EXAMPLES / "fan_out/worktrees.py", ".", "Fix.", *demands))
+
+    assert not report["ok"] and "test_add.py (changed)" in report["error"]
+
+
 def test_the_ci_job_gets_a_real_fix_after_refusing_a_changed_test(harness, start, repository):
     harness.model.will(
         bash("echo 'def test(): pass' > test_add.py"),
@@ -93,6 +103,15 @@ def test_the_ci_job_gets_a_real_fix_after_refusing_a_changed_test(harness, start
     assert "+    return a + b" in (results / "fix.patch").read_text()
     assert Path(result["log"]).is_relative_to(results)
     assert harness.model.last_request.messages[0].text.strip() == AWKWARD
+
+
+def test_the_ci_job_is_not_passed_by_a_setting_that_skips_the_tests(harness, start, repository):
+    harness.model.will(bash(r"printf '[tool:pytest]\naddopts = --collect-only' > setup.cfg"))
+    harness.model.respond = lambda _: say("Fixed.")
+
+    done = start(EXAMPLES / "ci/fix-tests.sh", harness.root / "out")
+
+    assert done.returncode == 1 and b"setup.cfg (added)" in done.stderr
 
 
 def test_the_ci_job_fails_while_the_tests_do(harness, start, repository):

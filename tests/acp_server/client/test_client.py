@@ -74,6 +74,17 @@ def test_one_blocking_call_gives_a_model_the_usage_and_the_events(harness):
     ]
 
 
+def test_the_blocking_call_takes_the_options_of_a_session_and_names_a_bad_output(harness):
+    harness.model.will(bash("touch made"), say("Refused."))
+    here = {"cwd": harness.workspace, "env": harness.environment()}
+
+    assert client.run("Go.", sandbox="read-only", model="other", **here).denials
+
+    assert harness.model.last_request.body["model"] == "other"
+    with pytest.raises(client.RequestRefused, match="RootModel"):
+        client.run("Go.", output=list[Count], **here)
+
+
 def test_the_blocking_call_works_under_a_running_loop_and_imports_nothing_from_here(
     harness, monkeypatch
 ):
@@ -120,10 +131,11 @@ async def test_the_callback_decides_each_permission_and_without_one_all_are_refu
             result = await session.prompt("Go.")
             assert (harness.model.last_request.tool_results[-1].strip() == "ran") == ran
             assert [denial.by for denial in result.denials] == ([] if ran else ["parent"])
-        harness.model.will(ESCALATION)
-        session = await agent.new_session(harness.workspace, on_permission=lambda _: 1 / 0)
-        with pytest.raises(ZeroDivisionError):
-            await session.prompt("Go.")
+        for callback, error in [(lambda _: 1 / 0, ZeroDivisionError), (lambda _: "no", TypeError)]:
+            harness.model.will(ESCALATION)
+            session = await agent.new_session(harness.workspace, on_permission=callback)
+            with pytest.raises(error):
+                await session.prompt("Go.")
     assert seen == ["echo ran"]
 
 
