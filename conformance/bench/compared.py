@@ -30,8 +30,8 @@ def turn_ms(agent: Agent, session: str) -> float:
 
 
 def _median_start(stage: Stage, scheme: str) -> float:
-    launch, times = stage.launch(scheme=scheme), []
-    for _ in range(RUNS + 1):
+    launch, times = stage.launch(scheme=scheme), list[float]()
+    while len(times) <= RUNS or sum(times) < 3000:  # Quick starters are close: sample them more.
         began = time.perf_counter()
         with stage.start(launch) as agent:
             agent.do(Plan())
