@@ -10,7 +10,7 @@ import stat
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal, NamedTuple
 
-from msgspec import Meta
+from msgspec import Meta, structs
 
 from harness_core.api import SANDBOX, TOOLS, Call, Plugin, Scope, Strict, Tool, ToolError, clip
 from harness_core.tools import disk
@@ -77,6 +77,9 @@ async def _search(
     try:
         async with asyncio.timeout(SECONDS):
             complete = await _collect(sandbox, query, glob, cwd, hits)
+            if not complete:  # which hits fall within the cap must not depend on a race
+                hits.clear()
+                await _collect(sandbox, structs.replace(query, in_order=True), glob, cwd, hits)
         note = None if complete else "there are more; narrow the pattern or the path"
     except TimeoutError:
         note = f"stopped after {SECONDS} s; narrow the path"

@@ -31,6 +31,7 @@ class Query(Struct, frozen=True):
     pattern: str | None  # None lists the files
     ignore_case: bool
     lines: bool
+    in_order: bool = False  # by path, which costs ripgrep its threads
 
 
 def commands(query: Query, cwd: str) -> list[list[str]]:
@@ -50,7 +51,8 @@ def commands(query: Query, cwd: str) -> list[list[str]]:
 
 def _ripgrep(query: Query, in_repository: bool) -> list[str]:
     argv = ["rg", "--no-config", "--no-messages", "--no-ignore-global", "--hidden", "--glob=!.git"]
-    argv += ["--sort=path", "--null"] + ([] if in_repository else ["--no-require-git"])
+    argv += ["--null"] + ([] if in_repository else ["--no-require-git"])
+    argv += ["--sort=path"] if query.in_order else []
     if query.suffixes:  # as a type, because --glob would override the ignore files
         argv += [*(f"--type-add=wanted:*{suffix}" for suffix in query.suffixes), "--type=wanted"]
     target = f"./{query.file or ''}"
