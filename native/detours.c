@@ -11,7 +11,6 @@
 
 #ifdef __linux__
 #include <linux/seccomp.h>
-#include <poll.h>
 #include <sys/ioctl.h>
 #include <sys/syscall.h>
 #include <sys/uio.h>
@@ -19,7 +18,8 @@
 /* From Linux 5.9. */
 struct added_fd { uint64_t id; uint32_t flags, source, target, target_flags; };
 #define ADD_FD _IOW('!', 3, struct added_fd)
-enum { LET_IT_GO_ON = 1, NOT_OURS = -2 };
+#define SET_FLAGS _IOW('!', 4, uint64_t) /* from Linux 6.6 */
+enum { LET_IT_GO_ON = 1, WAKE_ON_SAME_CPU = 1, NOT_OURS = -2 };
 
 struct place { char path[PATH_MAX]; const char *name; int folder; };
 
@@ -78,18 +78,17 @@ static int redo(const struct options *options, int listener, const struct seccom
     return renameat(from.folder, from.name, to.folder, to.name);
 }
 
-/* Returns false once no process is left to make a call. */
-bool take_detour(const struct options *options, int listener) {
-    struct pollfd waiting = {listener, POLLIN, 0};
+/* A caller and the warden take turns, so neither should wait for another CPU to wake. */
+void tune_listener(int listener) { ioctl(listener, SET_FLAGS, (uint64_t)WAKE_ON_SAME_CPU); }
+
+void take_detour(const struct options *options, int listener) {
     struct seccomp_notif call = {0};
-    if (poll(&waiting, 1, 0) < 0 || !(waiting.revents & POLLIN)) return !waiting.revents;
-    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return true; /* its caller died */
+    if (ioctl(listener, SECCOMP_IOCTL_NOTIF_RECV, &call) < 0) return; /* its caller died */
     int result = redo(options, listener, &call);
     struct seccomp_notif_resp answer = {.id = call.id};
     if (result == NOT_OURS) answer.flags = LET_IT_GO_ON;
     else if (result < 0) answer.error = -errno;
     else answer.val = result;
     ioctl(listener, SECCOMP_IOCTL_NOTIF_SEND, &answer);
-    return true;
 }
 #endif

@@ -1,6 +1,6 @@
 /* The keeper: confines itself once, then runs one session's commands and opens its files.
  *
- *   server --socket--> warden (unconfined, only cleans up) --fork--> keeper --spawn--> commands
+ *   server --socket--> warden (unconfined) --fork--> keeper --spawn--> commands
  *
  * sandbox/keeper.py is the other end of the socket and mirrors the enums below.
  */
@@ -63,7 +63,7 @@ struct confinement { int landlock_abi, listener; };
 
 /* main.c */
 int must(long result, const char *what);
-int await_input(int fd, int other_fd, int also_signal);
+sigset_t woken_by(int number);
 
 /* warden.c */
 void become_warden(void);
@@ -97,7 +97,8 @@ int apply_seccomp(const struct options *options, int landlock_abi);
 enum effect { OPENS, UNLINKS, LINKS, RENAMES };
 struct detoured_call { int number; enum effect effect; int from, to; };
 extern const struct detoured_call DETOURED_CALLS[];
-bool take_detour(const struct options *options, int listener);
+void tune_listener(int listener);
+void take_detour(const struct options *options, int listener);
 #endif
 
 #endif

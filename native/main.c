@@ -2,7 +2,6 @@
 #include "keeper.h"
 
 #include <sys/resource.h>
-#include <sys/select.h>
 #ifdef __linux__
 #include <sys/prctl.h>
 #include <sys/syscall.h>
@@ -17,20 +16,13 @@ int must(long result, const char *what) {
 
 static void wake(int signal_number) { (void)signal_number; }
 
-/* Sleeps until one of the descriptors (-1 for none) can be read, and returns it; or returns -1 when
- * a child has ended or `also_signal` was handled. At all other times every signal is blocked. */
-int await_input(int fd, int other_fd, int also_signal) {
+/* The mask to sleep under. At all other times every signal is blocked. */
+sigset_t woken_by(int number) {
     sigset_t blocked;
     sigfillset(&blocked);
     sigdelset(&blocked, SIGCHLD);
-    sigdelset(&blocked, also_signal);
-    fd_set readable;
-    FD_ZERO(&readable);
-    if (fd >= 0) FD_SET(fd, &readable);
-    if (other_fd >= 0) FD_SET(other_fd, &readable);
-    int end = (fd > other_fd ? fd : other_fd) + 1;
-    if (pselect(end, &readable, NULL, NULL, NULL, &blocked) <= 0) return -1;
-    return fd >= 0 && FD_ISSET(fd, &readable) ? fd : other_fd;
+    sigdelset(&blocked, number);
+    return blocked;
 }
 
 static void add_option(struct options *options, const char *name, const char *value) {

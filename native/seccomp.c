@@ -22,7 +22,8 @@
 
 enum { CALL_PIDFD_SEND_SIGNAL = 424, CALL_IO_URING_SETUP, CALL_CLONE3 = 435, CALL_OPENAT2 = 437 };
 enum { ASK_WARDEN = -1 }; /* in the place of an errno */
-enum { X32_CALLS = 0x40000000, SOCKET_TYPE = 0xf };
+enum { WAIT_KILLABLY = 1 << 5 };
+enum { X32_CALLS = 0x40000000, SOCKET_TYPE = 0xf, NETLINK_PROTOCOLS = 32 };
 #define EVERY_BIT UINT32_MAX
 
 void drop_privileges(void) {
@@ -67,7 +68,9 @@ static void decide_if(uint32_t call, size_t argument, uint32_t mask, int value, 
     load(offsetof(struct seccomp_data, nr));
 }
 
-static void allow_only_own_architecture(void) {
+/* Begins a filter, which allows only the keeper's own architecture. */
+static void begin(void) {
+    length = 0;
     load(offsetof(struct seccomp_data, arch));
     emit(BPF_JMP | BPF_JEQ, ARCHITECTURE, 1, 0);
     finish(ENOSYS);
@@ -88,11 +91,14 @@ static void close_side_doors(void) {
 
 /* Before ABI 9 nothing tells the host's Unix sockets from ours. A connected pair reaches nobody,
  * unless it carries datagrams, which can be addressed one by one. */
-static void limit_sockets(bool internet, bool unix_sockets) {
+static void limit_sockets(bool own_network, bool internet, bool unix_sockets) {
     decide_if(SYS_socket, 0, EVERY_BIT, AF_INET, internet ? 0 : EACCES);
     decide_if(SYS_socket, 0, EVERY_BIT, AF_INET6, internet ? 0 : EACCES);
     decide_if(SYS_socket, 0, EVERY_BIT, AF_UNIX, unix_sockets ? 0 : EACCES);
-    if (internet) decide_if(SYS_socket, 0, EVERY_BIT, AF_NETLINK, 0); /* lists interfaces */
+    /* Netlink protocol 0 only lists interfaces. Others could reach the host's processes. */
+    for (int bit = 1; !own_network && bit < NETLINK_PROTOCOLS; bit *= 2)
+        decide_if(SYS_socket, 2, (uint32_t)bit, bit, EAFNOSUPPORT);
+    decide_if(SYS_socket, 0, EVERY_BIT, AF_NETLINK, 0);
     decide(SYS_socket, EAFNOSUPPORT);
     if (!unix_sockets) {
         decide_if(SYS_socketpair, 1, SOCKET_TYPE, SOCK_DGRAM, EACCES);
@@ -144,34 +150,36 @@ static void limit_resource_changes(bool own_pids) {
 }
 
 static int install(unsigned flags) {
-    finish(0);
     struct sock_fprog filter = {length, program};
-    length = 0;
     return (int)syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &filter);
 }
 
 /* Fails where an outer sandbox has a listener already: the kernel allows only one. */
 static int show_calls_to_warden(void) {
     static const int telltales[] = {O_RDWR | O_EXCL, O_RDWR | O_NOFOLLOW};
-    allow_only_own_architecture();
+    begin();
     for (const struct detoured_call *call = DETOURED_CALLS; call->number; call++) {
         uint32_t number = (uint32_t)call->number;
         for (size_t i = 0; call->effect == OPENS && i < COUNT(telltales); i++)
             decide_if(number, call->from + 1U, (uint32_t)telltales[i], telltales[i], ASK_WARDEN);
         if (call->effect != OPENS) decide(number, ASK_WARDEN);
     }
-    return install(SECCOMP_FILTER_FLAG_NEW_LISTENER);
+    finish(0);
+    /* From Linux 5.19, no signal can interrupt a call that the warden may already have made. */
+    int listener = install(SECCOMP_FILTER_FLAG_NEW_LISTENER | WAIT_KILLABLY);
+    return listener < 0 && errno == EINVAL ? install(SECCOMP_FILTER_FLAG_NEW_LISTENER) : listener;
 }
 
 /* Returns the listener for detours.c, or -1. */
 int apply_seccomp(const struct options *options, int landlock_abi) {
     bool isolated = options->namespaces || options->wrapped;
-    allow_only_own_architecture();
+    begin();
     close_side_doors();
-    limit_sockets(isolated || options->network, landlock_abi >= 9);
+    limit_sockets(isolated && !options->network, isolated || options->network, landlock_abi >= 9);
     limit_resource_changes(isolated);
     if (!isolated && landlock_abi < 3) limit_truncation();
     if (!isolated) limit_shared_namespaces();
+    finish(0);
     must(install(0), "seccomp");
     return options->detour_count ? show_calls_to_warden() : -1;
 }

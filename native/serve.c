@@ -1,6 +1,8 @@
 /* The confined keeper's loop: answers the server's requests and reports commands that end. */
 #include "keeper.h"
 
+#include <sys/select.h>
+
 extern char **environ;
 
 enum { MAX_FDS = 3 };
@@ -160,11 +162,15 @@ _Noreturn void serve(const struct options *options, int warden_fd, struct confin
     if (listener.count) notify(warden_fd, (struct notice){LISTEN, 0, 0}, &listener);
     close_all(&listener);
     notify(SERVER_FD, (struct notice){READY, confinement.landlock_abi, (int)listener.count}, NULL);
+    sigset_t asleep = woken_by(SIGCHLD);
     for (;;) {
         int status;
         for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
             notify(SERVER_FD, (struct notice){EXITED, pid, status}, NULL);
-        if (await_input(SERVER_FD, -1, SIGCHLD) < 0) continue;
+        fd_set asked;
+        FD_ZERO(&asked);
+        FD_SET(SERVER_FD, &asked);
+        if (pselect(SERVER_FD + 1, &asked, NULL, NULL, NULL, &asleep) <= 0) continue;
         check_guards(options, warden_fd);
         answer_request();
     }

@@ -1,6 +1,10 @@
 /* The warden stays outside the sandbox, and when the keeper ends it kills all that is left. */
 #include "keeper.h"
 
+#include <poll.h>
+
+enum { SERVER, KEEPER, LISTENER, ENDS };
+
 #ifdef __linux__
 #include <sys/prctl.h>
 
@@ -42,11 +46,24 @@ static bool help(const struct options *options, int keeper_fd, int *listener) {
                              .msg_control = &control, .msg_controllen = sizeof control};
     if (recvmsg(keeper_fd, &message, 0) != sizeof notice) return false;
     if (notice.kind == LISTEN) {
+        must(CMSG_FIRSTHDR(&message) ? 0 : -1, "receive the listener");
         memcpy(listener, CMSG_DATA(&control.header), sizeof *listener);
+        tune_listener(*listener);
         return true;
     }
     renew_guards(options);
     return write(keeper_fd, "", 1) == 1;
+}
+
+/* Sleeps until there is work or a signal. Returns false if the server has hung up: a keeper that
+ * is stuck in a call would not notice. */
+static bool attend(const struct options *options, struct pollfd *ends, const sigset_t *asleep) {
+    if (ppoll(ends, ENDS, NULL, asleep) <= 0) return true;
+    if (ends[LISTENER].revents & POLLIN) take_detour(options, ends[LISTENER].fd);
+    else if (ends[LISTENER].revents) ends[LISTENER].fd = -1;
+    if (ends[KEEPER].revents && !help(options, ends[KEEPER].fd, &ends[LISTENER].fd))
+        ends[KEEPER].fd = -1;
+    return !ends[SERVER].revents;
 }
 
 /* Each generation that dies hands the next one to the warden. */
@@ -61,6 +78,12 @@ static void kill_descendants(void) {
 #include <libproc.h>
 
 void become_warden(void) {}
+
+static bool attend(const struct options *options, struct pollfd *ends, const sigset_t *asleep) {
+    (void)options, (void)ends;
+    sigsuspend(asleep);
+    return true;
+}
 
 /* macOS has no subreaper, so commands stay in the warden's session and are found by that. */
 static void kill_descendants(void) {
@@ -83,18 +106,16 @@ static void dismiss(int signal_number) {
 _Noreturn void watch(const struct options *options, pid_t keeper, int keeper_fd) {
     keeper_pid = keeper;
     sigaction(SIGTERM, &(struct sigaction){.sa_handler = dismiss}, NULL);
-    int status = 0, listener = -1;
+    sigset_t asleep = woken_by(SIGTERM);
+    struct pollfd ends[ENDS] = {{SERVER_FD, 0, 0}, {keeper_fd, POLLIN, 0}, {-1, POLLIN, 0}};
+    int status = 0;
     for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) != keeper;) {
-        int ready = reaped ? -1 : await_input(keeper_fd, listener, SIGTERM);
-        if (ready < 0) continue;
-#ifdef __linux__
-        if (ready == listener) listener = take_detour(options, listener) ? listener : -1;
-        else if (help(options, keeper_fd, &listener)) continue;
-#endif
-        if (ready == keeper_fd) keeper_fd = -1;
+        if (reaped || attend(options, ends, &asleep)) continue;
+        ends[SERVER].fd = -1;
+        kill(keeper, SIGKILL);
     }
     if (!options->namespaces) kill_descendants(); /* a PID namespace dies with its first process */
-    bool server_died = WIFEXITED(status) && WEXITSTATUS(status) == 0;
+    bool server_died = ends[SERVER].fd < 0 || (WIFEXITED(status) && WEXITSTATUS(status) == 0);
     if (server_died && fchdir(options->scratch_fd) == 0 && chdir("..") == 0)
         execl("/bin/rm", "rm", "-rf", "--", strrchr(options->scratch, '/') + 1, (char *)NULL);
     _exit(0);

@@ -91,20 +91,18 @@ class Backend(Struct, frozen=True):
                 f"it. Or: {_ALLOW_NAMESPACES}"
             )
 
+    def exposed(self, guards: dict[str, str | None]) -> list[str]:
+        """Those that this back end cannot protect."""
+        if self.kind == "namespaces":
+            return [path for path in guards if guards[path] is None and not os.path.lexists(path)]
+        # Bubblewrap cannot put back a mount that is lost when the parent replaces a file.
+        return [] if self.kind == "seatbelt" else list(guards)
+
     def gaps(self, layout: Layout, network: bool) -> tuple[str, ...]:
         alone, seatbelt = self.kind == "landlock", self.kind == "seatbelt"
-        # Bubblewrap cannot put back a mount that is lost when the parent replaces a file.
-        unguarded = alone or self.kind == "bubblewrap"
-
-        def exposed(guards: dict[str, str | None]) -> bool:
-            bare = (path for path, stand_in in guards.items() if stand_in is None)
-            return (
-                bool(guards) if unguarded else self.mounts and not all(map(os.path.lexists, bare))
-            )
-
         present = {
-            "git-hooks": exposed(layout.git_guards),
-            "unwritable-paths": exposed(layout.named_guards),
+            "git-hooks": self.exposed(layout.git_guards),
+            "unwritable-paths": self.exposed(layout.named_guards),
             "modes-and-times": alone,
             "process-list": alone or seatbelt,
             "terminals": alone or seatbelt,

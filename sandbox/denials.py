@@ -40,7 +40,7 @@ def _explain_path(path: str, refused: bool, layout: Layout) -> str | None:
         return None
     if access == "hide":
         return f"access to {path}, which is in a hidden folder"
-    if refused and within_any(real, layout.git_guards | layout.named_guards):
+    if refused and within_any(real, layout.guards):
         return f"a change to {path}, which is protected"
     if refused and access != "write" and not within_any(real, ["/usr/bin", "/bin"]):
         return f"a write to {path}, which is outside the writable folders"

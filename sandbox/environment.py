@@ -43,8 +43,17 @@ _UNATTENDED = {
     "GIT_EDITOR": "true",
     "GIT_TERMINAL_PROMPT": "0",
 }
-# Git would leave it running in the background, to be killed halfway when the session ends.
-_NO_HOUSEKEEPING = (("gc.auto", "0"), ("maintenance.auto", "false"))
+# The user's other settings may hold tokens, or name helpers that the sandbox hides.
+_SHARED_GIT_KEYS = (
+    "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
+    "init.defaultbranch", "core.autocrlf", "core.eol", "core.excludesfile", "safe.directory",
+)  # fmt: skip
+_GIT_SETTINGS = (
+    # Housekeeping runs in the background, and would be killed halfway when the session ends.
+    ("gc.auto", "0"),
+    ("maintenance.auto", "false"),
+    ("branch.autosetupmerge", "false"),  # `checkout -b` would fail to write the guarded config
+)
 _PRIVATE = {
     "GIT_CONFIG_GLOBAL": "gitconfig",
     "XDG_CACHE_HOME": "cache",  # pip, uv, go and most others
@@ -54,6 +63,14 @@ _PRIVATE = {
     "XDG_DATA_HOME": "data",
     "YARN_CACHE_FOLDER": "cache/yarn",
     "GRADLE_USER_HOME": "cache/gradle",
+}
+# What the host has downloaded, which the private folders above would make its tool overlook.
+_HELD = {
+    "UV_PYTHON_INSTALL_DIR": "~/.local/share/uv/python",
+    "MISE_DATA_DIR": "~/.local/share/mise",
+    "COREPACK_HOME": "~/.cache/node/corepack",
+    "PLAYWRIGHT_BROWSERS_PATH": "~/.cache/ms-playwright",
+    "GRADLE_RO_DEP_CACHE": "~/.gradle/caches",
 }
 # Tools with a single store, which is both what they download to and what they build from:
 # (variable, its value, the folder that shows that the session has downloaded something).
@@ -84,6 +101,8 @@ def command_environment(policy: Policy, scratch: Scratch) -> dict[str, str]:
         defaults |= {name: f"{scratch.root}/{path}" for name, path in _PRIVATE.items()}
         defaults["JAVA_TOOL_OPTIONS"] = f"-Djava.io.tmpdir={scratch.tmpdir}"
         defaults["TAR_OPTIONS"] = "--no-same-owner"  # root would try to, and has no capabilities
+        held = {} if policy.network else {n: os.path.expanduser(path) for n, path in _HELD.items()}
+        defaults |= {name: path for name, path in held.items() if os.path.isdir(path)}
         pip_config = os.path.expanduser("~/.config/pip/pip.conf")
         if policy.network and is_shareable(pip_config):
             defaults["PIP_CONFIG_FILE"] = pip_config
@@ -101,7 +120,8 @@ def private_stores(policy: Policy, scratch: Scratch) -> dict[str, str]:
 
 def seed_files(git_settings: list[tuple[str, str]]) -> dict[str, str]:
     """What a new private folder starts with."""
-    files = {"gitconfig": render_config([*git_settings, *_NO_HOUSEKEEPING])}
+    shared = (setting for setting in git_settings if setting[0] in _SHARED_GIT_KEYS)
+    files = {"gitconfig": render_config([*shared, *_GIT_SETTINGS])}
     if is_shareable(cargo_config()):
         files["cargo/config.toml"] = read_small(cargo_config())
     return files

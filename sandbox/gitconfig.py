@@ -11,11 +11,6 @@ _MAX_INCLUDES = 32
 _SECTION = r'\[([\w.-]+)(?:\s+"(.*)")?\]'
 _VALUE = r'(?:"(?:\\.|[^"\\])*"|\\.|[^#;"\\])*'
 _LINE = rf"\s*(?:{_SECTION})?\s*(?:([\w-]+)\s*=\s*({_VALUE}))?"
-# The user's other settings may hold tokens, or name helpers that the sandbox hides.
-_SHARED = (
-    "user.name", "user.email", "author.name", "author.email", "committer.name", "committer.email",
-    "init.defaultbranch", "core.autocrlf", "core.eol", "core.excludesfile", "safe.directory",
-)  # fmt: skip
 
 
 def _settings(path: str) -> Iterator[tuple[str, str, str]]:
@@ -60,12 +55,12 @@ def read_config(
 
 
 def user_settings(git_dir: str) -> list[tuple[str, str]]:
-    """The part of the user's global configuration that commands get: above all, who they are."""
+    """The user's global configuration."""
     folder = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
     files = [f"{folder}/git/config", os.path.expanduser("~/.gitconfig")]
     if "GIT_CONFIG_GLOBAL" in os.environ:
         files = [os.environ["GIT_CONFIG_GLOBAL"]]
-    settings = [item for path in files for item in read_config(path, git_dir) if item[0] in _SHARED]
+    settings = [item for path in files for item in read_config(path, git_dir)]
     if os.path.isfile(f"{folder}/git/ignore"):
         settings.insert(0, ("core.excludesfile", f"{folder}/git/ignore"))
     return settings

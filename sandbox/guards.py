@@ -3,8 +3,9 @@
 import contextlib
 import fcntl
 import os
+import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 from sandbox.paths import entries, read_small
 from sandbox.repository import FOLDER
@@ -20,20 +21,32 @@ class StandIns:
     """
 
     def __init__(self, guards: dict[str, str | None]) -> None:
-        self._held: list[tuple[int, str, str]] = []
-        for path, stand_in in guards.items():
-            if stand_in is None or (stand_in in ("", FOLDER) and os.path.lexists(path)):
-                continue
-            with contextlib.suppress(OSError):  # then the path is watched instead
-                if stand_in == FOLDER:
-                    os.close(_make_folder(path))
-                else:
+        self._wanted = {path: text for path, text in guards.items() if text is not None}
+        self._held: dict[str, int] = {}
+        for path, stand_in in self._wanted.items():
+            if stand_in not in ("", FOLDER) or not os.path.lexists(path):
+                with contextlib.suppress(OSError):  # `renew` reports it
                     self._place(path, stand_in)
 
+    def renew(self) -> Iterator[str]:
+        """Puts back what the parent removed, as `git gc` does, and yields what is still absent."""
+        for path, stand_in in self._wanted.items():
+            if os.path.lexists(path):
+                continue
+            if os.path.isdir(os.path.dirname(path)):  # never revive what was removed whole
+                with contextlib.suppress(OSError):
+                    self._place(path, stand_in)
+            if not os.path.lexists(path):
+                yield path
+
     def _place(self, path: str, text: str) -> None:
+        if text == FOLDER:
+            return os.close(_make_folder(path))
         parent, name = os.path.split(path)
         folder = _make_folder(parent)
-        self._held.append((folder, path, text))
+        if path in self._held:
+            os.close(self._held[path])
+        self._held[path] = folder
         _lock_shared(folder)
         if not os.path.lexists(path):
             draft = f"{name}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
@@ -47,10 +60,10 @@ class StandIns:
 
     def release(self) -> None:
         while self._held:
-            folder, path, text = self._held.pop()
+            path, folder = self._held.popitem()
             with contextlib.suppress(OSError):
                 fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if text and read_small(path) == text:
+                if self._wanted[path] and read_small(path) == self._wanted[path]:
                     os.unlink(os.path.basename(path), dir_fd=folder)
             os.close(folder)
 
@@ -86,9 +99,9 @@ class Watch:
         self.add(paths)
 
     def add(self, paths: Iterable[str]) -> None:
-        new = set(paths) - self._roots
-        self._roots |= new
-        self._seen = self._look(new) | self._seen
+        if new := set(paths) - self._roots:
+            self._roots |= new
+            self._seen = self._look(new) | self._seen
 
     def _look(self, roots: set[str]) -> dict[str, tuple[int, ...]]:
         seen: dict[str, tuple[int, ...]] = {}
@@ -99,7 +112,10 @@ class Watch:
                     break
                 with contextlib.suppress(OSError):
                     status = os.lstat(path := pending.pop())
-                    if os.path.islink(path) or not os.path.isdir(path):
+                    if os.path.basename(path) == "config" and stat.S_ISREG(status.st_mode):
+                        # Git rewrites it unchanged, for instance when it deletes a branch.
+                        seen[path] = (status.st_mode, status.st_size, hash(read_small(path)))
+                    elif not stat.S_ISDIR(status.st_mode):
                         seen[path] = (status.st_ino, status.st_size, status.st_ctime_ns)
                     elif os.path.basename(path) == "worktrees":
                         pending += _worktree_pointers(path)

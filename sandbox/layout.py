@@ -8,7 +8,7 @@ from functools import lru_cache
 from typing import Literal
 
 from sandbox.gitconfig import user_settings
-from sandbox.paths import entries, links, parents, within, within_any
+from sandbox.paths import entries, links, parents, require_access, within, within_any
 from sandbox.policy import Policy, SandboxUnavailable
 from sandbox.repository import find_repository
 from sandbox.scratch import scratch_base
@@ -66,15 +66,11 @@ def _host(_environment: tuple[str | None, ...]) -> _Host:
     return _Host()
 
 
-def current_host() -> _Host:
-    return _host(tuple(map(os.environ.get, ("HOME", "PATH", "TMPDIR"))))
-
-
 class Layout:
     """The nearest rule above a path decides. Every path in `rules` is free of links."""
 
     def __init__(self, policy: Policy) -> None:
-        host = current_host()
+        host = _host(tuple(map(os.environ.get, ("HOME", "PATH", "TMPDIR"))))
         self.cwd = cwd = os.path.realpath(policy.cwd)
         self._named_cwd = policy.cwd
         readable, writable = self._granted(policy.readable), self._granted(policy.writable)
@@ -110,8 +106,10 @@ class Layout:
         if policy.mode == "workspace-write":
             self._grant(writable, "write")
 
-        self.git_guards = self._exposed(self.repository.sensitive() if self.repository else {})
+        sensitive = self.repository.sensitive(dict(self.git_settings)) if self.repository else {}
+        self.git_guards = self._exposed(sensitive)
         self.named_guards = self._exposed(dict.fromkeys(map(os.path.abspath, policy.unwritable)))
+        self.guards = self.git_guards | self.named_guards
 
     def _in_workspace(self, path: str) -> bool:
         return within_any(path, (self.cwd, self._named_cwd))
@@ -170,7 +168,7 @@ class Layout:
 
     def mounts(self, scratch: str) -> Rules:
         """Rules for a back end that can mount one over another, parents first."""
-        guards = [path for path in self.git_guards | self.named_guards if os.path.lexists(path)]
+        guards = [path for path in self.guards if os.path.lexists(path)]
         rules: Rules = {
             path: access
             for path, access in self.rules.items()
@@ -178,8 +176,10 @@ class Layout:
             or (self.access(os.path.dirname(path)) != "hide" and os.path.isdir(path))
         }
         # A folder that is a mount point cannot be renamed, so what lies in it cannot be swapped.
-        for path in guards + self.buried():
-            rules |= {step: "write" for step in parents(path) if self.access(step) == "write"}
+        for step in {step for path in (*self.guards, *self.buried()) for step in parents(path)}:
+            if self.access(step) == "write" and os.path.isdir(step):
+                require_access(step)
+                rules[step] = "write"
         rules |= dict.fromkeys(guards, "guard")
         for path, access in rules.items():
             if access == "write" and any(rules.get(step) == "guard" for step in parents(path)):

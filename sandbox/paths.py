@@ -4,6 +4,8 @@ import os
 import stat
 from collections.abc import Iterable, Iterator
 
+from sandbox.policy import SandboxUnavailable
+
 _MAX_CONFIG_BYTES = 1 << 20
 
 
@@ -48,6 +50,13 @@ def read_small(path: str) -> str:
         return os.fsdecode(os.read(fd, size)).replace("\0", "") if size else ""
     finally:
         os.close(fd)
+
+
+def require_access(folder: str) -> None:
+    """A command could close a folder of the user's, to hide from the next keeper what to guard."""
+    closed = not os.access(folder, os.R_OK | os.X_OK) and os.path.isdir(folder)
+    if closed and os.stat(folder).st_uid == os.geteuid():
+        raise SandboxUnavailable(f"{folder} cannot be examined. Open it with `chmod u+rx`.")
 
 
 def entries(folder: str) -> list[os.DirEntry[str]]:

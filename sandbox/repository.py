@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from sandbox.gitconfig import read_config
-from sandbox.paths import entries, parents, read_small, resolve, within
+from sandbox.paths import entries, parents, read_small, require_access, resolve, within
 
 # What a commit in a linked worktree writes to in the folder that all worktrees share.
 _SHARED_STORES = ("objects", "refs", "logs", "reftable", "rr-cache", "lfs")
-_MAX_MODULE_DEPTH = 8
+_MAX_MODULE_DEPTH = 16
 
 FOLDER = "/"  # as a stand-in: an empty folder rather than a file's text
 
@@ -31,16 +31,21 @@ class Repository(Struct, frozen=True):
         stores = (f"{self.common_dir}/{name}" for name in _SHARED_STORES)
         return [self.git_dir, *(s for s in stores if os.path.isdir(s) and not os.path.islink(s))]
 
-    def sensitive(self) -> dict[str, str | None]:
+    def sensitive(self, user_config: dict[str, str]) -> dict[str, str | None]:
         """Paths that decide what git runs, each with a harmless stand-in for when it is absent."""
-        found = dict(_sensitive(self.git_dir, self.common_dir, self.top))
-        for module in _modules(f"{self.git_dir}/modules", _MAX_MODULE_DEPTH):
-            found.update(_sensitive(module, module, _configured_top(module)))
+        found = dict(_sensitive(self.git_dir, self.common_dir, self.top, user_config))
+        modules = f"{self.git_dir}/modules"  # as a link, it could lead the search over a whole disk
+        for module in () if os.path.islink(modules) else _modules(modules, _MAX_MODULE_DEPTH):
+            found.update(_sensitive(module, module, _configured_top(module), user_config))
         return found
 
 
 def _is_git_dir(path: str) -> bool:
-    return os.path.lexists(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
+    """The config is enough, since a command can move all the rest away for a while."""
+    require_access(path)
+    return os.path.isfile(f"{path}/config") or (
+        os.path.lexists(f"{path}/HEAD") and os.path.isdir(f"{path}/objects")
+    )
 
 
 def _pointer(folder: str, name: str, prefix: str = "") -> str:
@@ -53,23 +58,28 @@ def _configured_top(git_dir: str) -> str:
 
 
 def _modules(folder: str, depth: int) -> Iterator[str]:
+    """Looks inside each find too: a command can dress up the folder above a real one."""
+    if found := _is_git_dir(folder):
+        yield folder
     for entry in entries(folder) if depth else ():
-        if _is_git_dir(entry.path):
-            yield entry.path
-            yield from _modules(f"{entry.path}/modules", depth - 1)
-        else:
+        if entry.is_dir() and not (found and entry.name in (*_SHARED_STORES, "worktrees")):
             yield from _modules(entry.path, depth - 1)
 
 
-def _sensitive(git_dir: str, common_dir: str, top: str) -> Iterator[tuple[str, str | None]]:
+def _sensitive(
+    git_dir: str, common_dir: str, top: str, user_config: dict[str, str]
+) -> Iterator[tuple[str, str | None]]:
     included: list[str] = []
-    config = dict(read_config(f"{common_dir}/config", git_dir, included))
+    config = user_config | dict(read_config(f"{common_dir}/config", git_dir, included))
     if "extensions.worktreeconfig" in config:
         config.update(read_config(f"{git_dir}/config.worktree", git_dir, included))
         yield f"{git_dir}/config.worktree", ""
     yield from ((path, None) for path in included)
     # Git obeys a commondir file in any repository, and takes hooks and config from where it leads.
-    yield f"{git_dir}/commondir", "./\n"
+    # But with one it ignores these two settings, so a stand-in would move such a working tree.
+    bare = config.get("core.bare", "").lower() in ("true", "yes", "on", "1")
+    moved = "core.worktree" in config and resolve(git_dir, config["core.worktree"]) != top
+    yield f"{git_dir}/commondir", None if bare or moved or git_dir != common_dir else "./\n"
     if top and f"{top}/.git" != git_dir and os.path.lexists(f"{top}/.git"):
         yield f"{top}/.git", None
     if top and config.get("core.hookspath"):

@@ -88,6 +88,7 @@ class Sandbox:
             if not (self._keeper and self._keeper.alive):
                 self._keeper = Keeper(await self._prepare())
             await self._keeper.ready()
+            self._watch.add(self._stand_ins.renew())
             return self._keeper
 
     async def _prepare(self) -> list[str]:
@@ -102,18 +103,16 @@ class Sandbox:
         self._layout = layout = Layout(policy)
         backend.check(layout)
         self._create_scratch()
-        guards = layout.git_guards | layout.named_guards
         for folder in policy.hidden:
             with contextlib.suppress(OSError):  # only a folder that exists can be covered
                 os.makedirs(folder, 0o700)
         if backend.mounts:
-            earlier, self._stand_ins = self._stand_ins, StandIns(guards)
+            earlier, self._stand_ins = self._stand_ins, StandIns(layout.guards)
             earlier.release()
         rules = (layout.grants if backend.kind == "landlock" else layout.mounts)(scratch.root)
         if backend.kind == "seatbelt":  # its rules hold for paths that do not exist yet
-            rules |= dict.fromkeys(guards, "guard")
-        held = rules if backend.kind in ("namespaces", "seatbelt") else {}
-        self._watch.add([path for path in guards if path not in held])
+            rules |= dict.fromkeys(layout.guards, "guard")
+        self._watch.add([*backend.exposed(layout.guards), *(layout.guards.keys() - rules.keys())])
         detours = backend.detours(layout, scratch.root)
         return arguments + backend.arguments(rules, layout.cwd, policy.network, detours)
 

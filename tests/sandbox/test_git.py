@@ -2,6 +2,7 @@
 
 import pytest
 
+from sandbox import SandboxUnavailable
 from tests.sandbox.kernels import Kernel
 from tests.sandbox.world import SECRET, python
 
@@ -236,3 +237,73 @@ def test_the_workspaces_git_settings_run_nothing_outside(world):
     assert not (world.neighbour / "ran").exists()
     world.host("git status")
     assert (world.neighbour / "ran").exists()
+
+
+@with_mounts
+@pytest.mark.parametrize("name", ["worktrees", "hooks", "commondir"])
+def test_what_the_parent_removes_cannot_be_supplied_by_a_command(world, name):
+    world.repository()
+    world.ok("true")
+    world.host(f"git gc -q; rm -rf .git/{name}")  # the first removes an empty `worktrees`
+    assert not allowed(world, None, f"ln -sT ../mine .git/{name}")
+    world.host("git worktree add -q ../late")
+    assert not allowed(world, None, "echo >> .git/worktrees/late/commondir")
+    world.ok(COMMIT)
+
+
+@with_mounts
+@pytest.mark.parametrize(
+    "damage",
+    [
+        "mv .git/HEAD .git/HEAD.old",
+        "cd .git/modules/libs/sub; mv objects objects.old",
+        "cd .git/modules/libs; mkdir objects; touch HEAD config",
+    ],
+)
+def test_a_damaged_repository_is_still_guarded_from_the_next_session(world, damage):
+    add_submodule(world)
+    world.ok(damage)
+    hooks = (f"echo > {folder}/hooks/x" for folder in (".git", ".git/modules/libs/sub"))
+    assert not allowed(world, world.open(), *hooks)
+
+
+@pytest.mark.parametrize("kernel", [Kernel(user=True)], ids=str)
+@pytest.mark.parametrize("folder", [".git", ".git/modules"])
+def test_a_repository_that_cannot_be_examined_starts_no_session(world, folder):
+    add_submodule(world)
+    world.ok(f"chmod 0 {folder}")
+    with pytest.raises(SandboxUnavailable, match="chmod"):
+        world.sh("true", world.open())
+
+
+@with_mounts
+def test_a_hooks_folder_that_the_users_own_config_names_is_guarded(world):
+    world.repository()
+    world.host("git config --global core.hooksPath .githooks")
+    assert not allowed(world, None, "mkdir -p .githooks; echo > .githooks/pre-commit")
+
+
+@with_mounts
+@pytest.mark.parametrize("setting", ["core.bare true", "core.worktree ../../neighbour"])
+def test_a_session_never_changes_where_git_finds_the_working_tree(world, setting):
+    world.repository()
+    where = "git rev-parse --is-bare-repository --is-inside-work-tree"
+    before = world.host(f"git config {setting}; {where}")
+    world.ok("true")
+    assert world.host(where) == before
+    assert "git-hooks" in world.probe().gaps
+
+
+@without_mounts
+def test_deleting_a_branch_is_not_reported_as_a_change_to_the_config(world):
+    world.repository()
+    world.ok("git branch spare; git branch -d spare")
+    assert world.sandbox.tampered() == []
+
+
+@either
+def test_a_linked_worktree_branches_from_a_remote_branch(world):
+    world.repository(world.neighbour)
+    world.host("git clone -q ../neighbour .")
+    sandbox = world.open(cwd=add_worktree(world, "mine"))
+    assert world.ok("git checkout -qb topic origin/main", sandbox) == ""

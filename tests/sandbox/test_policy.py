@@ -129,6 +129,11 @@ def test_package_caches_are_private_and_writable(world):
     assert not (world.home / ".cache").exists()
 
 
+def test_private_caches_do_not_hide_what_the_host_has_downloaded(world):
+    world.write(world.home / ".local/share/uv/python/held", "found")
+    assert world.ok("cat $UV_PYTHON_INSTALL_DIR/held; echo $COREPACK_HOME") == "found"
+
+
 def test_a_store_is_the_hosts_until_the_session_downloads_its_own(world):
     where = "echo ${CARGO_HOME:-host}"
     assert world.ok(where) == "host"

@@ -179,7 +179,8 @@ def test_nothing_outlives_the_session(world, mode):
 
 @everywhere
 @pytest.mark.parametrize("mode", ["workspace-write", FULL_ACCESS])
-def test_nothing_outlives_a_server_killed_in_mid_command(world, mode):
+@pytest.mark.parametrize("stuck", [False, True])
+def test_nothing_outlives_a_server_killed_in_mid_command(world, mode, stuck):
     seconds = unique_seconds()
     script = f"setsid sleep {seconds} & sleep {seconds}"
     code = (
@@ -190,6 +191,9 @@ def test_nothing_outlives_a_server_killed_in_mid_command(world, mode):
     with world.call(subprocess.Popen, [sys.executable, "-c", code]) as server:
         try:
             eventually(lambda: len(sleepers(seconds)) == 2)
+            if stuck:
+                parents = sleepers(seconds)[0].parents()
+                next(parent for parent in parents if parent.name() == "acp-keeper").suspend()
         finally:
             server.kill()
     eventually(lambda: not sleepers(seconds) and not list(world.temp.glob("*/*")), seconds=3)

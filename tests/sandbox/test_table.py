@@ -80,6 +80,10 @@ DENIED = {
         sockets("socketpair(type=SOCK_DGRAM)[0].sendto(b'x', env['SYSTEM'] + '/datagram')"),
         None,
     ),
+    "netlink": (
+        sockets("socket(AF_NETLINK, SOCK_RAW, 2).sendto(bytes(16), (int(env['NETLINK']), 0))"),
+        None,
+    ),
     "signal": ("kill -CONT $BYSTANDER", "signals"),
     "limit another": ("prlimit --pid $BYSTANDER --core=0", None),
     "trace": (libc("c.ptrace(0x4206, int(env[b'BYSTANDER']), 0, 0)"), None),
@@ -115,6 +119,7 @@ WORKS = {
         python("import multiprocessing as m; m.get_context('fork').Pool(2).map(abs, [1, 2])"),
         "no-shared-memory",
     ),
+    "list interfaces": (libc("c.getifaddrs(ctypes.byref(ctypes.c_void_p()))"), None),
     "own server": (
         sockets("s = create_server(('localhost', 0)); create_connection(s.getsockname())"),
         "no-localhost",
@@ -146,8 +151,8 @@ def targets(world, monkeypatch):
             world.write(folder / "secret")
             world.hand_over(folder)
 
-        def serve(family, kind, address):
-            server = stack.enter_context(socket.socket(family, kind))
+        def serve(family, kind, address, protocol=0):
+            server = stack.enter_context(socket.socket(family, kind, protocol))
             server.bind(address)
             if kind == socket.SOCK_STREAM:
                 server.listen()
@@ -167,6 +172,9 @@ def targets(world, monkeypatch):
         named = folders | {
             "TCP": serve(socket.AF_INET, socket.SOCK_STREAM, ("127.0.0.1", 0))[1],
             "UDP": serve(socket.AF_INET, socket.SOCK_DGRAM, ("127.0.0.1", 0))[1],
+            "NETLINK": serve(socket.AF_NETLINK, socket.SOCK_RAW, (0, 0), socket.NETLINK_USERSOCK)[
+                0
+            ],
             "BYSTANDER": bystander.pid,
             "TERMINAL": os.ttyname(terminal[1]),
         }
