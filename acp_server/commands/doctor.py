@@ -26,6 +26,7 @@ from harness_core.plugins.confinement import POLICY
 from harness_core.profiles.boot import boot, import_plugin
 from harness_core.profiles.rows import Row
 from harness_core.providers import retry
+from harness_core.providers.catalog import UNKNOWN_WINDOW
 from harness_core.store.catalog import open_log
 from harness_core.text import well_formed
 from sandbox import GAPS, Sandbox, probe
@@ -127,6 +128,8 @@ async def _provider(rows: dict[str, Row], spare: str) -> Finding:
     if turn.error:
         raise turn.error
     window = f"context window {model.context_window} tokens"
+    if model.context_window == UNKNOWN_WINDOW:
+        window += ", as assumed for any unknown model; if it differs, pass --context-window"
     return Finding("ok", f"{model.provider}: {model.name} answered in {seconds:.1f} s; {window}")
 
 

@@ -5,6 +5,7 @@ import asyncio
 import os
 import signal
 import sys
+from collections import Counter
 from contextlib import AsyncExitStack, closing
 from typing import Any
 
@@ -19,7 +20,7 @@ from harness_core.agent.session import Session, SessionSpec, open_session
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
-from harness_core.log.events import AssistantMessage, Denial, Event, TurnStart, UserMessage
+from harness_core.log import events
 from harness_core.text import parse_json, well_formed
 from harness_core.views.transcript import harmless, one_line
 
@@ -106,7 +107,8 @@ def _perform(arguments: argparse.Namespace, input_fd: int) -> Ending:
         task = ""
     root = options.start(arguments, rows)
     if not arguments.quiet:
-        root.add(STORED, _show_progress)
+        steps: Counter[str] = Counter()
+        root.add(STORED, lambda stored: _show_progress(steps, *stored))
     with closing(asyncio.new_event_loop()) as loop:  # closed, it lets signals end us again
         return loop.run_until_complete(_in_loop(root, arguments, task, asked))
 
@@ -237,20 +239,22 @@ def _described(error: HarnessError) -> dict[str, Any]:
     return {"kind": error.kind, "message": well_formed(str(error)), "retryable": error.retryable}
 
 
-def _show_progress(stored: tuple[Session, Event]) -> None:
-    session, event = stored
+def _show_progress(steps: Counter[str], session: Session, event: events.Event) -> None:
+    """`steps` follows the stored events of each session, which lag behind its turn."""
     if session.turn is None or event.seq < session.turn.first_seq:  # a fork's copied past
         return
     indent = "  " * session.log.header.depth
     match event.data:
-        case TurnStart() if not indent:
+        case events.TurnStart() if not indent:
             _progress(f"session {session.id}")
-        case AssistantMessage(message):
+        case events.StepStart(step=step):
+            steps[session.id] = step
+        case events.AssistantMessage(message):
             calls = "; ".join(f"{call.name} {call.arguments}" for call in message.calls)
-            _progress(f"{indent}step {session.turn.steps}: {calls or 'answer'}")
-        case UserMessage(message) if message.source and session.turn.steps > 1:
+            _progress(f"{indent}step {steps[session.id]}: {calls or 'answer'}")
+        case events.UserMessage(message) if message.source and steps[session.id] > 1:
             _progress(f"{indent}{message.source}: {message.content}")
-        case Denial(by, reason):
+        case events.Denial(by, reason):
             _progress(f"{indent}denied by the {by}: {reason}")
 
 

@@ -51,4 +51,6 @@ def _parts(pattern: str) -> tuple[str, ...]:
         raise ValueError(f"{pattern!r} is not inside the cwd; write it like 'tests/**'")
     if glob.startswith("!") or re.search(r"\\|\{[^{]*,", glob):
         raise ValueError(f"{pattern!r} has !, \\ or {{a,b}}; list plain globs, with / in paths")
+    if re.search(r"[,\n]", glob):  # taken as one name, it would protect nothing
+        raise ValueError(f"{pattern!r} looks like several globs; give each by itself")
     return parts if "/" in glob.rstrip("/") else ("**", *parts)

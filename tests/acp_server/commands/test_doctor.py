@@ -21,6 +21,7 @@ def test_a_sound_set_up_passes_after_one_small_request_and_leaves_no_session(har
     report = examine(harness)
 
     assert (list(report), faults(report)) == (["provider", "sandbox", "storage"], {})
+    assert "--context-window" in report["provider"]["message"]
     [request] = harness.model.requests
     assert len(request.raw) < 500
     gaps = harness.session().meta["sandbox"]["gaps"]

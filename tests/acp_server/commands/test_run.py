@@ -31,6 +31,17 @@ def test_stdout_has_the_final_message_alone_and_stderr_a_line_per_step(harness):
     ]
 
 
+def test_progress_numbers_an_answer_that_is_stored_with_the_next_step(harness):
+    harness.write("schema.json", '{"type": "array"}')
+    harness.model.will(say("No."), say("No."), say("[]"))
+
+    lines = harness.cli("run", "--output-schema", "schema.json", "Go.").stderr.splitlines()
+
+    assert [line.partition(":")[0] for line in lines[1:]] == [
+        *("step 1", "output-schema", "step 2", "output-schema", "step 3")
+    ]
+
+
 def test_quiet_says_nothing_and_progress_cannot_steer_a_terminal(harness):
     harness.model.respond = lambda _: say("Done.")
     assert harness.cli("run", "--quiet", "Go.").stderr == ""

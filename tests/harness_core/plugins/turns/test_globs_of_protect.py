@@ -20,3 +20,9 @@ from harness_core.plugins.turns.globs import Globs
 )
 def test_globs_read_as_in_gitignore(glob, matches, spares):
     assert list(filter(Globs([glob]).matches, matches + spares)) == matches
+
+
+@pytest.mark.parametrize("joined", ["tests,conftest.py", "tests\r\nconftest.py"])
+def test_several_globs_in_one_string_are_refused(joined):
+    with pytest.raises(ValueError, match="several globs"):
+        Globs([joined])
