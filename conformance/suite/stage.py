@@ -122,9 +122,9 @@ class Stage:
 
     def expect_no_process(self, folder: Path, after: str) -> None:
         deadline = time.monotonic() + EXIT_SECONDS
-        while (left := _processes_in(folder)) and time.monotonic() < deadline:
+        while (left := processes_in(folder)) and time.monotonic() < deadline:
             time.sleep(10 * POLL_SECONDS)
-        commands = [process.info["cmdline"] for process in left]
+        commands = list(left.values())
         self._judge.expect(Property.PROCESSES, not left, f"still running after {after}", commands)
 
     def _resume_reading(self) -> None:
@@ -132,12 +132,16 @@ class Stage:
         self._backlog = None
 
     def _kill_leftovers(self) -> None:
-        for process in _processes_in(self.root):
+        for process in processes_in(self.root):
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
 
 
-def _processes_in(folder: Path) -> list[psutil.Process]:
-    """Orphans lose their ancestry, but all that the agent starts works in the run's own folder."""
-    everyone = psutil.process_iter(["cwd", "cmdline"])
-    return [each for each in everyone if Path(each.info["cwd"] or "/").is_relative_to(folder)]
+def processes_in(folder: Path) -> dict[psutil.Process, list[str]]:
+    """With their commands. Orphans lose their ancestry, but go on working in the run's folder."""
+    found = {}
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            if f"{process.cwd()}/".startswith(f"{folder}/"):
+                found[process] = process.cmdline()
+    return found

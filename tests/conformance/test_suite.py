@@ -3,10 +3,12 @@ from pathlib import Path
 
 import pytest
 
+from conformance.model import bash, say
 from conformance.soak import SERVER
 from conformance.suite import report
 from conformance.suite.explore import Findings, explore, replay, shrink
 from conformance.suite.properties import Property
+from conformance.suite.stage import processes_in
 from conformance.suite.subjects import Subject, command
 
 BROKEN_SERVER = [sys.executable, str(Path(__file__).with_name("broken_server.py"))]
@@ -61,6 +63,14 @@ def test_each_deliberate_fault_is_caught(fault):
     findings = run(broken(fault), 5_000, until=held)
 
     assert clue in findings.breaches[held].problem
+
+
+def test_the_search_for_processes_sees_into_the_sandbox(harness):
+    harness.model.will(bash("setsid sleep 300 & echo started"), say("Done."))
+    session = harness.session()
+    session.prompt()
+
+    harness.wait_until(lambda: ["sleep", "300"] in processes_in(harness.workspace).values())
 
 
 def test_a_failure_shrinks_to_a_few_steps_that_fail_again():
