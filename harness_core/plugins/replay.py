@@ -7,10 +7,12 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from difflib import unified_diff
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import msgspec
 
 from harness_core.api import (
+    EXECUTE_TOOL,
     HOME,
     MODEL,
     SANDBOX,
@@ -18,6 +20,7 @@ from harness_core.api import (
     SESSION_START,
     STORED,
     TURN,
+    Call,
     Draft,
     HarnessError,
     Key,
@@ -25,6 +28,7 @@ from harness_core.api import (
     Plugin,
     Reply,
     Request,
+    Result,
     Scope,
     Session,
     SessionSpec,
@@ -95,12 +99,14 @@ class Player:
         self._replies: deque[Reply] = deque()
         self._calls: dict[str, ToolCall] = {}
         self._results: dict[str, events.ToolResult] = {}
+        self._rewritten: set[str] = set()
 
     async def begin(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
         waiting = self._script.waiting
         if recorded := next((each for each in waiting if each.prompt == turn.prompt), None):
             waiting.remove(recorded)
             self._replies, self._results = deque(recorded.replies), recorded.results
+            self._rewritten = recorded.rewritten
         return await proceed(turn)
 
     async def complete(self, request: Request, draft: Draft) -> Reply:
@@ -113,6 +119,13 @@ class Player:
                 script.waiting += await asyncio.to_thread(self._subagent_turns, child, scratch)
         calls = tuple(script.translation.call(call, scratch) for call in reply.calls)
         return msgspec.structs.replace(reply, calls=calls)
+
+    async def hold_back(self, call: Call[Any], proceed: Next[Call[Any], Result]) -> Result:
+        """What a hook kept from running must not run just because that hook is missing now."""
+        unchanged = call.id in self._rewritten and not call.rewritten
+        if unchanged or self._results[call.id].code == "DENIED":
+            return Result("(not run: it was refused or rewritten then; give the same --hooks)")
+        return await proceed(call)
 
     def compare(self, stored: tuple[Session, events.Event]) -> None:
         """A result is stored before the next call starts, so none runs after a difference."""
@@ -221,6 +234,7 @@ def apply(scope: Scope, config: object) -> None:
         player = Player(session, script)
         session.scope.provide(MODEL, player)
         session.scope.add(TURN, player.begin)
+        session.scope.add(EXECUTE_TOOL, player.hold_back)
         session.scope.add(STORED, player.compare)
 
     for vendor in VENDORS.values():  # commands get no key, as in the recorded run

@@ -36,7 +36,20 @@ class Database:
         self._connection: sqlite3.Connection | None = None
         self._file: tuple[int, int] | None = None
         self._writable = False
+        self._holders = 0
         self._one_at_a_time = threading.RLock()
+
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Reads in here share a connection. No longer: SQLite recovers only once all have left."""
+        with self._one_at_a_time:
+            self._holders += 1
+            try:
+                yield
+            finally:
+                self._holders -= 1
+                if not (self._holders or self._writable):
+                    self.close()
 
     def select(self, query: str, *values: object) -> list[Any]:
         with self.connected(to_write=False) as connection:
@@ -44,7 +57,7 @@ class Database:
 
     @contextmanager
     def connected(self, *, to_write: bool) -> Iterator[sqlite3.Connection]:
-        with self._one_at_a_time:
+        with self.held():
             if files.identity(self.path) != self._file or to_write > self._writable:
                 self.close()
             try:
@@ -60,7 +73,7 @@ class Database:
         with self._one_at_a_time:
             if self._connection:
                 self._connection.close()
-                self._connection = None
+                self._connection, self._writable = None, False
 
     def _connect(self, mode: str) -> sqlite3.Connection:
         self._file, uri = files.identity(self.path), f"file:{quote(os.fsencode(self.path))}"
@@ -84,12 +97,12 @@ class Database:
         return connection
 
 
-_database_at = cache(Database)
+database_at = cache(Database)
 
 
 class SqliteStore:
     def __init__(self, home: str) -> None:
-        self._database = _database_at(os.path.join(home, files.DATABASE_NAME))
+        self._database = database_at(os.path.join(home, files.DATABASE_NAME))
         self.close = self._database.close
 
     def create(self, header: Header) -> "SqliteWriter":
@@ -133,7 +146,7 @@ class SqliteWriter:
 class SqliteLog(StoredLog):
     def __init__(self, path: str, session_id: str) -> None:
         super().__init__(path, _lock_path(path, session_id))
-        self._database = _database_at(path)
+        self._database = database_at(path)
         self._id = session_id
 
     def is_live(self) -> bool:
@@ -153,7 +166,9 @@ class SqliteLog(StoredLog):
         return Fetched(b"\n".join(row[1] for row in rows), position + len(rows))
 
     def _open_lock(self) -> int:
-        return _open_lock(self.location, self._id, [])
+        # Before any read: connecting may bring back a batch that a killed server was committing.
+        with self._database.connected(to_write=True):
+            return _open_lock(self.location, self._id, [])
 
     def _writer(self, locked_fd: int, contents: Contents) -> SqliteWriter:
         return SqliteWriter(self._database, contents.header, locked_fd)
@@ -176,7 +191,7 @@ class SqliteLog(StoredLog):
 
 def sessions_in(path: str) -> list[tuple[str, int, int]]:
     """Each one's id, its number of events, and the time of the last."""
-    database = _database_at(path)
+    database = database_at(path)
     ready = database.select("SELECT 1 FROM sqlite_master WHERE name = 'lines'")
     return ready and database.select("SELECT id, events, changed FROM sessions")
 

@@ -81,6 +81,7 @@ class Narrator:
     def _result(self, result: events.ToolResult) -> Entry:
         message, details = result.message, result.details or {}
         label = f"{self._tool_names.pop(message.call_id, 'call')} → {result.code or 'result'}"
+        label += f" of session {details['sessionId']}" if "sessionId" in details else ""
         failed = message.is_error or bool(details.get("exitCode") or details.get("signal"))
         return Entry("tool", label, message.content, failed, str(details.get("diff") or ""))
 

@@ -13,7 +13,8 @@ import msgspec
 from harness_core.errors import HarnessError
 from harness_core.log import events
 from harness_core.store.catalog import Found, open_log, survey
-from harness_core.store.files import touch
+from harness_core.store.files import DATABASE_NAME, touch
+from harness_core.store.sqlite import database_at
 from harness_core.store.stored import Cursor
 from harness_core.views.entries import Narrator
 from harness_core.views.summary import Summary
@@ -94,7 +95,8 @@ def _ask(home: str, kind: Kind, question: Callable[[sqlite3.Connection], T]) -> 
         with closing(sqlite3.connect(path, BUSY_SECONDS)) as index, index:
             index.executescript(_SETUP)
             index.execute("BEGIN IMMEDIATE")
-            _catch_up(index, home, with_text=kind == "search")
+            with database_at(os.path.join(home, DATABASE_NAME)).held():
+                _catch_up(index, home, with_text=kind == "search")
             return question(index)
 
     for _ in range(2):  # a corrupt index is built again; where none can be kept, in memory

@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
@@ -29,11 +29,6 @@ _NOISE = {
     r"\1<date>": r"(?m)^([-dl][-rwxsStT]{9}\S* .{1,80}? )[A-Z][a-z]{2} [ \d]\d [ \d][\d:]{4}",
     "===": r"(?m)^=+(?= .* =+$)|(?<= )=+$",  # pytest pads its last line, and so its time, with them
 }
-_SPELLINGS: tuple[Callable[[str], str], ...] = (
-    os.path.normpath,
-    os.path.realpath,
-    lambda path: SHELL_SPECIAL.sub(r"\\\g<0>", os.path.normpath(path)),
-)
 
 
 class RecordedTurn(msgspec.Struct):
@@ -42,6 +37,7 @@ class RecordedTurn(msgspec.Struct):
     prompt: str = ""
     replies: list[Reply] = []
     results: dict[str, events.ToolResult] = {}
+    rewritten: set[str] = set()  # the calls whose arguments a hook changed
     ending: str | None = None  # None if it need not recur
 
 
@@ -66,6 +62,8 @@ def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
             case events.AssistantMessage(message=message) if turns[-1].replies:
                 finish = turns[-1].replies[-1].finish
                 turns[-1].replies[-1] = Reply(finish, message.content, "", message.calls)
+            case events.ToolStart(arguments=dict()):
+                turns[-1].rewritten.add(event.data.call_id)
             case events.ToolResult(message=message) if event.data.code not in _UNFINISHED:
                 turns[-1].results[message.call_id or ""] = event.data
             case events.TurnEnd(error=None) if event.data.limit in (None, "maxSteps"):
@@ -90,9 +88,9 @@ class Translation:
 
     def __init__(self, recorded_cwd: str, cwd: str) -> None:
         self._cwd = cwd
-        names = {spell(name) for name in (recorded_cwd, cwd) for spell in _SPELLINGS}
-        folders = sorted(names - {"/"}, key=len, reverse=True)
-        either = "|".join(map(re.escape, folders)) or "(?!)"
+        names = {cwd, os.path.realpath(cwd), recorded := os.path.normpath(recorded_cwd)}
+        names |= {os.path.realpath(recorded), SHELL_SPECIAL.sub(r"\\\g<0>", recorded)}
+        either = "|".join(map(re.escape, sorted(names - {"/"}, key=len, reverse=True))) or "(?!)"
         self._varying = re.compile(
             rf"(?P<scratch>{_SCRATCH})|(?P<cwd>(?<![\w.-])(?:{either})(?![\w-]|\.\w))"
             rf"|(?P<name>{_RANDOM_NAME})"

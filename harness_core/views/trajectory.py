@@ -8,6 +8,8 @@ from collections.abc import Iterator, Sequence
 from importlib.resources import files
 from typing import get_args
 
+from msgspec.structs import replace
+
 from harness_core.errors import HarnessError
 from harness_core.log import events
 from harness_core.log.events import Event
@@ -29,13 +31,8 @@ def page(home: str, log: StoredLog) -> str:
         files(__package__).joinpath(f"trajectory.{kind}").read_text("utf-8")
         for kind in ("css", "js")
     )
-    policy = "; ".join(
-        [
-            "default-src 'none'; base-uri 'none'; form-action 'none'",
-            f"style-src {_digest(style)}",
-            f"script-src {_digest(script)}",
-        ]
-    )
+    policy = "default-src 'none'; base-uri 'none'; form-action 'none'"
+    policy += f"; style-src {_digest(style)}; script-src {_digest(script)}"
     counts: Counter[str] = Counter()
     family = [_Session(log, counts, whole=True)]
     others = [each for each in reversed(list_sessions(home)) if each.lineage]
@@ -96,7 +93,7 @@ class _Session:
         yield from (self._link(child) for child in self.children)
         yield "</header>"
         for turn in _split(self._events, events.TurnStart, events.TurnEnd):
-            yield from self._turn(turn)
+            yield from self._turn(_without_downtime(turn))
         yield "</article>"
 
     def _turn(self, turn: Sequence[Event]) -> Iterator[str]:
@@ -189,6 +186,15 @@ def _split(log: Sequence[Event], start: type, end: type) -> Iterator[list[Event]
         run.append(event)
     if run:
         yield run
+
+
+def _without_downtime(turn: list[Event]) -> list[Event]:
+    """The events that close a crashed turn bear the time of the resume, which may be days later."""
+    if not (isinstance(turn[-1].data, events.TurnEnd) and ending(turn[-1].data) == "interrupted"):
+        return turn
+    closing = events.ToolStart, events.ToolResult, events.StepEnd, events.TurnEnd
+    alive = max((each.time for each in turn if not isinstance(each.data, closing)), default=0)
+    return [replace(each, time=min(each.time, alive)) for each in turn]
 
 
 def _is_step(part: Sequence[Event]) -> bool:

@@ -1,5 +1,6 @@
 """`run --replay`: a recorded session as a regression test."""
 
+import json
 import os
 import re
 import shlex
@@ -147,6 +148,25 @@ def test_a_recorded_grant_is_not_used_and_a_recorded_refusal_matches(harness, el
     assert not outside.exists()
 
 
+@pytest.mark.parametrize(
+    "verdict", [{"permissionDecision": "deny"}, {"updatedInput": {"command": "echo spared"}}]
+)
+def test_what_a_hook_held_back_does_not_run_when_the_hook_is_left_out(harness, elsewhere, verdict):
+    answer = json.dumps({"hookSpecificOutput": {"hookEventName": "PreToolUse", **verdict}})
+    hook = {"type": "command", "command": f"echo {shlex.quote(answer)}"}
+    hooks = harness.root / "hooks.json"
+    hooks.write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [hook]}]}}))
+    (elsewhere / "precious").touch()
+    harness.model.will(bash("rm precious"), say("Done."))
+    session = harness.session("--hooks", hooks)
+    session.prompt()
+
+    assert matched(replay(harness, session, elsewhere, "--hooks", hooks)) == (1, 1)
+    done = replay(harness, session, elsewhere)
+    assert done.returncode == 1 and "give the same --hooks" in done.stdout
+    assert (elsewhere / "precious").exists()
+
+
 def test_the_options_of_a_turn_apply_again(harness, elsewhere):
     harness.write("ready", "")
     harness.model.will(bash("true"), say("Done."))
@@ -198,6 +218,8 @@ def test_subagents_replay_from_their_own_logs(harness, elsewhere):
     session = harness.session()
     session.prompt()
 
+    child = session.events("tool/result")[0]["data"]["details"]["sessionId"]
+    assert f"result of session {child}" in harness.cli("sessions", "show", session.id).stdout
     (elsewhere / "fact").write_text("42")
     assert matched(replay(harness, session, elsewhere)) == (1, 2)
     (elsewhere / "fact").write_text("43")

@@ -12,6 +12,7 @@ import sys
 import time
 from contextlib import closing, contextmanager
 
+import msgspec
 import pytest
 
 from conformance.model import bash, say
@@ -223,6 +224,34 @@ def test_a_changed_row_is_refused_with_its_position(home):
         database.execute("UPDATE lines SET json = replace(json, 'pay 10', 'pay 90')")
     with pytest.raises(HarnessError, match="row at seq 1 of session abc-1 is damaged"):
         log.read()
+
+
+# A batch is in the WAL but not in its index, as when a server is killed while it syncs.
+HALF_COMMITTED = """
+import sqlite3, subprocess, sys, zlib
+path, line = sys.argv[1], sys.argv[2].encode()
+database = sqlite3.connect(path, isolation_level=None)
+database.execute("UPDATE sessions SET changed = 5")
+index = subprocess.check_output(["cat", f"{path}-shm"])
+database.execute("INSERT INTO lines VALUES ('abc-1', 1, ?, ?)", (line, zlib.crc32(line)))
+subprocess.run(["dd", "conv=notrunc", f"of={path}-shm"], input=index, capture_output=True)
+print(flush=True)
+input()
+"""
+
+
+def test_a_half_committed_batch_cannot_come_back_under_a_resumed_session(home):
+    with closing(SqliteStore(home)) as store:
+        log = stored(store, [said(0)])
+    argv = [sys.executable, "-c", HALF_COMMITTED, log.location, msgspec.json.encode(said(1))]
+    with subprocess.Popen(argv, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as other:
+        other.stdout.readline()
+        contents, writer = log.reopen()
+        other.kill()
+    with closing(writer):
+        assert contents.events == [said(0)]
+        writer.append([said(1, "resumed")])
+    assert log.read().events == [said(0), said(1, "resumed")]
 
 
 def test_several_servers_share_one_new_home(harness, kind):

@@ -114,6 +114,31 @@ def test_what_compaction_hid_is_marked_and_linked(view, request):
     expect(page.locator(":target em").first).to_contain_text("later hidden by")
 
 
+def stored(harness, timed_payloads):
+    log = [
+        events.Event(seq, data.TYPE, time, data, "append" if hasattr(data, "message") else None)
+        for seq, (time, data) in enumerate(timed_payloads)
+    ]
+    writer = JsonlStore(str(harness.home)).create(events.Header(1, "made", "/project", 0))
+    writer.append(log)
+    writer.close()
+    return "made"
+
+
+def test_a_crashed_turn_is_timed_to_the_crash_and_readable_on_a_narrow_screen(harness, view):
+    asked = Message("assistant", "", calls=(ToolCall("c", "bash", "{}"),))
+    begun = [(0, events.TurnStart(1)), (0, events.StepStart(1, 1))]
+    harness.model.will(say("Back."))
+    name = stored(harness, [*begun, (250, events.AssistantMessage(asked))])
+    harness.cli("run", "--resume", name, "--cwd", harness.workspace, "Go on")
+
+    page = view(name)
+
+    expect(page.locator("h2").first).to_have_text("Turn 1 interrupted1 step · 250 ms")
+    page.set_viewport_size({"width": 400, "height": 800})
+    assert page.locator(".entry.tool.failed samp").bounding_box()["width"] > 150
+
+
 def test_two_thousand_steps_can_be_reached_and_filtered(harness, view):
     payloads = [events.TurnStart(1)]
     for step in range(1, 2_001):
@@ -124,15 +149,8 @@ def test_two_thousand_steps_can_be_reached_and_filtered(harness, view):
             events.ToolResult(Message("tool", "a line of output\n" * 40, call_id=asked.id)),
             events.StepEnd(1, step),
         ]
-    log = [
-        events.Event(seq, data.TYPE, seq, data, "append" if hasattr(data, "message") else None)
-        for seq, data in enumerate(payloads)
-    ]
-    writer = JsonlStore(str(harness.home)).create(events.Header(1, "long", "/project", 0))
-    writer.append(log)
-    writer.close()
 
-    page = view("long")
+    page = view(stored(harness, enumerate(payloads)))
 
     page.locator("svg a").nth(1_499).dispatch_event("click")
     expect(page.locator(":target", has_text="part-1500.txt")).to_be_in_viewport()
