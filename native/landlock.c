@@ -16,7 +16,7 @@ enum {
 int open_rule(const struct rule *rule) {
     uint64_t how[3] = {O_PATH | O_NOFOLLOW | O_CLOEXEC, 0, NO_SYMLINKS};
     long fd = syscall(CALL_OPENAT2, AT_FDCWD, rule->path, how, sizeof how);
-    bool can_skip = errno == ENOENT || errno == EACCES || rule->access == READ;
+    bool can_skip = errno == ENOENT || errno == ENOTDIR || errno == EACCES || rule->access == READ;
     return fd < 0 && can_skip ? -1 : must(fd, rule->path);
 }
 

@@ -60,15 +60,17 @@ static int copy_tree(const struct rule *rule) {
     return tree;
 }
 
-/* Inside a hidden folder, the mount point has to be made first. */
-static void attach(int tree, const char *path) {
+/* Inside a hidden folder, the mount point has to be made first. The parent's git may replace or
+ * remove a guarded path at any moment; check_guards makes up for that before each request. */
+static void attach(int tree, const struct rule *rule) {
+    const char *path = rule->path;
     struct stat status;
-    if (lstat(path, &status) < 0) {
-        must(fstat(tree, &status), path);
+    if (lstat(path, &status) < 0 && must(fstat(tree, &status), path) == 0 && status.st_nlink) {
         must(make_parents(path), path);
         must(S_ISDIR(status.st_mode) ? mkdir(path, 0755) : mknod(path, S_IFREG | 0644, 0), path);
     }
-    must(syscall(CALL_MOVE_MOUNT, tree, "", AT_FDCWD, path, FROM_FD), path);
+    long moved = syscall(CALL_MOVE_MOUNT, tree, "", AT_FDCWD, path, FROM_FD);
+    if (rule->access != GUARD || errno != ENOENT) must(moved, path);
     close(tree);
 }
 
@@ -101,7 +103,7 @@ void build_mounts(const struct options *options) {
     bool all_writable = rules[0].access == WRITE; /* the first rule is the root's */
     restrict_mount(AT_FDCWD, "/", RECURSIVE, ATTR_NO_DEVICES | (all_writable ? 0 : ATTR_READ_ONLY));
     for (size_t i = 0; i < options->rule_count; i++) {
-        if (trees[i] >= 0) attach(trees[i], rules[i].path);
+        if (trees[i] >= 0) attach(trees[i], &rules[i]);
         if (rules[i].access != HIDE) continue;
         mount_new("tmpfs", rules[i].path, "mode=0755");
         if (!strcmp(rules[i].path, "/dev")) furnish_dev();
@@ -125,7 +127,7 @@ bool guard_is_lost(const struct rule *rule) {
 void renew_guards(const struct options *options) {
     for (size_t i = 0; i < options->rule_count; i++) {
         int tree = guard_is_lost(&options->rules[i]) ? copy_tree(&options->rules[i]) : -1;
-        if (tree >= 0) attach(tree, options->rules[i].path);
+        if (tree >= 0) attach(tree, &options->rules[i]);
     }
 }
 #endif

@@ -5,7 +5,7 @@
 
 extern char **environ;
 
-enum { MAX_FDS = 3 };
+enum { MAX_FDS = 3, MAX_RENEWALS = 100 };
 struct descriptors { int fds[MAX_FDS]; size_t count; };
 
 /* Exit status 0 tells the warden that the server has gone. */
@@ -142,10 +142,11 @@ static void answer_request(void) {
 static void check_guards(const struct options *options, int warden_fd) {
 #ifdef __linux__
     for (size_t i = 0; i < options->rule_count; i++) {
-        char done;
-        if (!guard_is_lost(&options->rules[i])) continue;
-        notify(warden_fd, (struct notice){RENEW_GUARDS, 0, 0}, NULL);
-        if (read(warden_fd, &done, 1) != 1) _exit(1);
+        for (int tries = 0; guard_is_lost(&options->rules[i]); tries++) {
+            char done;
+            notify(warden_fd, (struct notice){RENEW_GUARDS, 0, 0}, NULL);
+            if (read(warden_fd, &done, 1) != 1 || tries == MAX_RENEWALS) _exit(1);
+        }
     }
 #else
     (void)options, (void)warden_fd;

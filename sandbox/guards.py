@@ -17,16 +17,14 @@ class StandIns:
     """A mount needs something to cover, so a guarded path that is absent gets a stand-in.
 
     Sessions on one repository share them. Each holds a shared lock on the folder, and the last
-    one out removes the `commondir`; empty folders and files mean nothing to git, and stay.
+    one out removes the files; empty folders mean nothing to git, and stay.
     """
 
     def __init__(self, guards: dict[str, str | None]) -> None:
         self._wanted = {path: text for path, text in guards.items() if text is not None}
         self._held: dict[str, int] = {}
         for path, stand_in in self._wanted.items():
-            if stand_in not in ("", FOLDER) or not os.path.lexists(path):
-                with contextlib.suppress(OSError):  # `renew` reports it
-                    self._place(path, stand_in)
+            self._place(path, stand_in)
 
     def renew(self) -> Iterator[str]:
         """Puts back what the parent removed, as `git gc` does, and yields what is still absent."""
@@ -34,38 +32,44 @@ class StandIns:
             if os.path.lexists(path):
                 continue
             if os.path.isdir(os.path.dirname(path)):  # never revive what was removed whole
-                with contextlib.suppress(OSError):
-                    self._place(path, stand_in)
+                self._place(path, stand_in)
             if not os.path.lexists(path):
                 yield path
 
     def _place(self, path: str, text: str) -> None:
-        if text == FOLDER:
-            return os.close(_make_folder(path))
         parent, name = os.path.split(path)
-        folder = _make_folder(parent)
-        if path in self._held:
-            os.close(self._held[path])
-        self._held[path] = folder
-        _lock_shared(folder)
-        if not os.path.lexists(path):
-            draft = f"{name}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
-            fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
-            try:
-                os.write(fd, text.encode())
-                os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
-            finally:
-                os.close(fd)
-                os.unlink(draft, dir_fd=folder)
+        with contextlib.suppress(OSError):  # `renew` reports what is absent
+            if text != FOLDER and parent not in self._held:
+                self._held[parent] = _make_folder(parent)
+                _lock_shared(self._held[parent])
+            if os.path.lexists(path):
+                return
+            if text == FOLDER:
+                os.close(_make_folder(path))
+            else:
+                _make_file(self._held[parent], name, text)
 
     def release(self) -> None:
+        for path, text in self._wanted.items():
+            parent, name = os.path.split(path)
+            if text != FOLDER and parent in self._held:
+                with contextlib.suppress(OSError):
+                    fcntl.flock(self._held[parent], fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    if os.lstat(path).st_size == len(text) and read_small(path) == text:
+                        os.unlink(name, dir_fd=self._held[parent])
         while self._held:
-            path, folder = self._held.popitem()
-            with contextlib.suppress(OSError):
-                fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                if self._wanted[path] and read_small(path) == self._wanted[path]:
-                    os.unlink(os.path.basename(path), dir_fd=folder)
-            os.close(folder)
+            os.close(self._held.popitem()[1])
+
+
+def _make_file(folder: int, name: str, text: str) -> None:
+    draft = f"{name}.{os.urandom(4).hex()}"  # git dies if it meets a half-written file
+    fd = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o644, dir_fd=folder)
+    try:
+        os.write(fd, text.encode())
+        os.link(draft, name, src_dir_fd=folder, dst_dir_fd=folder, follow_symlinks=False)
+    finally:
+        os.close(fd)
+        os.unlink(draft, dir_fd=folder)
 
 
 def _make_folder(path: str) -> int:

@@ -168,7 +168,6 @@ class Layout:
 
     def mounts(self, scratch: str) -> Rules:
         """Rules for a back end that can mount one over another, parents first."""
-        guards = [path for path in self.guards if os.path.lexists(path)]
         rules: Rules = {
             path: access
             for path, access in self.rules.items()
@@ -180,7 +179,7 @@ class Layout:
             if self.access(step) == "write" and os.path.isdir(step):
                 require_access(step)
                 rules[step] = "write"
-        rules |= dict.fromkeys(guards, "guard")
+        rules |= dict.fromkeys(self.guards, "guard")
         for path, access in rules.items():
             if access == "write" and any(rules.get(step) == "guard" for step in parents(path)):
                 rules[path] = "guard"

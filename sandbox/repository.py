@@ -73,7 +73,7 @@ def _sensitive(
     config = user_config | dict(read_config(f"{common_dir}/config", git_dir, included))
     if "extensions.worktreeconfig" in config:
         config.update(read_config(f"{git_dir}/config.worktree", git_dir, included))
-        yield f"{git_dir}/config.worktree", ""
+    yield f"{git_dir}/config.worktree", ""  # `git sparse-checkout` would bring it to life
     yield from ((path, None) for path in included)
     # Git obeys a commondir file in any repository, and takes hooks and config from where it leads.
     # But with one it ignores these two settings, so a stand-in would move such a working tree.

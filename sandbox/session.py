@@ -110,9 +110,7 @@ class Sandbox:
             earlier, self._stand_ins = self._stand_ins, StandIns(layout.guards)
             earlier.release()
         rules = (layout.grants if backend.kind == "landlock" else layout.mounts)(scratch.root)
-        if backend.kind == "seatbelt":  # its rules hold for paths that do not exist yet
-            rules |= dict.fromkeys(layout.guards, "guard")
-        self._watch.add([*backend.exposed(layout.guards), *(layout.guards.keys() - rules.keys())])
+        self._watch.add(backend.exposed(layout.guards))
         detours = backend.detours(layout, scratch.root)
         return arguments + backend.arguments(rules, layout.cwd, policy.network, detours)
 

@@ -49,7 +49,7 @@ def bubblewrap(rules: Rules, network: bool) -> list[str]:
             command += ["--tmpfs", path]
         elif os.path.islink(path):
             command += ["--symlink", os.readlink(path), path] * (access == "read")
-        elif access != "device":
+        elif access != "device" and os.path.exists(path):
             command += ["--bind" if access == "write" else "--ro-bind", path, path]
     command += ["--ro-bind", keeper.PROGRAM, keeper.PROGRAM, "--proc", "/proc"]
     for path in ["/proc", *(path for path, access in rules.items() if access == "hide")]:

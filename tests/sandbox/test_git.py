@@ -1,5 +1,9 @@
 """Git works wherever the workspace sits in a repository, and nothing is left for it to run."""
 
+import contextlib
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from sandbox import SandboxUnavailable
@@ -197,9 +201,17 @@ def test_the_stand_in_lasts_as_long_as_any_session_and_disturbs_nobody(world):
     world.ok("true", second)
     world.host(f"{COMMIT}; git worktree add -q ../beside; git fsck; git gc -q")
     world.do(first.aclose())
-    assert not allowed(world, second, "echo x > .git/commondir")
+    assert not allowed(world, second, "echo x > .git/commondir", "echo x > .git/config.worktree")
     world.do(second.aclose())
     assert not (world.cwd / ".git/commondir").exists()
+    assert not (world.cwd / ".git/config.worktree").exists()
+
+
+@either
+def test_settings_that_name_impossible_paths_stop_no_session(world):
+    world.repository()
+    world.host("git config include.path ../file/x; git config core.hooksPath file/hooks")
+    world.ok(COMMIT)
 
 
 @without_mounts
@@ -307,3 +319,25 @@ def test_a_linked_worktree_branches_from_a_remote_branch(world):
     world.host("git clone -q ../neighbour .")
     sandbox = world.open(cwd=add_worktree(world, "mine"))
     assert world.ok("git checkout -qb topic origin/main", sandbox) == ""
+
+
+@with_mounts
+def test_sessions_start_and_work_while_the_parent_keeps_replacing_what_is_guarded(world):
+    world.repository()
+    git_dir = world.cwd / ".git"
+    config = (git_dir / "config").read_text()
+
+    def visit():
+        for _ in range(40):
+            sandbox = world.open()
+            world.ok("git status", sandbox)
+            world.do(sandbox.aclose())
+
+    with ThreadPoolExecutor(1) as thread:
+        visits = thread.submit(visit)
+        while not visits.done():
+            world.write(git_dir / "config.lock", config).replace(git_dir / "config")
+            with contextlib.suppress(FileNotFoundError):
+                (git_dir / "worktrees").rmdir()
+            time.sleep(0.001)
+        visits.result()
