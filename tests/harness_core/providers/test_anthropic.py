@@ -112,7 +112,7 @@ ADAPTIVE = {"type": "adaptive", "display": "summarized"}
 )
 def test_each_model_is_asked_to_think_in_its_own_way(claude, harness, effort, expected):
     harness.model.respond = lambda request: say("Hi.")
-    server = claude.serve("--reasoning-effort", effort)
+    server = claude.serve(*(["--reasoning-effort", effort] if effort else []))
     for model, thinking in expected.items():
         server.new_session(model=model).prompt()
 
