@@ -2,9 +2,7 @@
 
 import asyncio
 import os
-from collections import deque
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from difflib import unified_diff
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -43,7 +41,7 @@ from harness_core.profiles.rows import Row
 from harness_core.providers.catalog import VENDORS
 from harness_core.store.catalog import find_log, open_log
 from harness_core.store.past import inherited_mode, resume
-from harness_core.store.stored import Contents, StoredLog
+from harness_core.store.stored import StoredLog
 from harness_core.views.recording import SHELL_SPECIAL, RecordedTurn, Translation, recorded_turns
 from harness_core.views.transcript import harmless
 
@@ -96,34 +94,32 @@ class Player:
     def __init__(self, session: Session, script: Script) -> None:
         self._session = session
         self._script = script
-        self._replies: deque[Reply] = deque()
+        self._recorded = RecordedTurn(events.TurnStart(0))
         self._calls: dict[str, ToolCall] = {}
-        self._results: dict[str, events.ToolResult] = {}
-        self._rewritten: set[str] = set()
 
     async def begin(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
         waiting = self._script.waiting
         if recorded := next((each for each in waiting if each.prompt == turn.prompt), None):
             waiting.remove(recorded)
-            self._replies, self._results = deque(recorded.replies), recorded.results
-            self._rewritten = recorded.rewritten
+            self._recorded = recorded
         return await proceed(turn)
 
     async def complete(self, request: Request, draft: Draft) -> Reply:
-        if not self._replies:
+        if not self._recorded.replies:
             raise HarnessError("provider", "the model was asked again, and no reply is recorded")
-        reply, script, scratch = self._replies.popleft(), self._script, _scratch_of(self._session)
+        reply = self._recorded.replies.pop(0)
+        script, scratch = self._script, _scratch_of(self._session)
         self._calls = {call.id: call for call in reply.calls}
         for call_id in self._calls:
-            if child := (self._results[call_id].details or {}).get("sessionId"):
+            if child := (self._recorded.results[call_id].details or {}).get("sessionId"):
                 script.waiting += await asyncio.to_thread(self._subagent_turns, child, scratch)
         calls = tuple(script.translation.call(call, scratch) for call in reply.calls)
         return msgspec.structs.replace(reply, calls=calls)
 
     async def hold_back(self, call: Call[Any], proceed: Next[Call[Any], Result]) -> Result:
         """What a hook kept from running must not run just because that hook is missing now."""
-        unchanged = call.id in self._rewritten and not call.rewritten
-        if unchanged or self._results[call.id].code == "DENIED":
+        unchanged = call.id in self._recorded.rewritten and not call.rewritten
+        if unchanged or self._recorded.results[call.id].code == "DENIED":
             return Result("(not run: it was refused or rewritten then; give the same --hooks)")
         return await proceed(call)
 
@@ -132,7 +128,8 @@ class Player:
         result, outcome, turn = stored[1].data, self._script.outcome, self._session.turn
         if not isinstance(result, events.ToolResult) or outcome.difference or not turn:
             return
-        if (recorded := self._results.pop(call_id := result.message.call_id or "", None)) is None:
+        call_id = result.message.call_id or ""
+        if (recorded := self._recorded.results.pop(call_id, None)) is None:
             return  # a fork's copy of an earlier result
         translation = self._script.translation
         old, new = translation.comparable(recorded), translation.comparable(result)
@@ -165,22 +162,10 @@ def replace_provider(rows: Mapping[str, Row]) -> None:
 async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) -> Replayed:
     """Nobody is there to ask, so no permission is granted."""
     contents = await asyncio.to_thread(log.read)
-    with _plain_name(cwd) as name:
-        return await _replay(root, contents, name, sandbox_given)
-
-
-@contextmanager
-def _plain_name(folder: str) -> Iterator[str]:
-    """A path that needs no quotes, since a recorded command or script may have given it none."""
-    if SHELL_SPECIAL.search(folder) and os.path.isdir(folder):
-        with TemporaryDirectory(prefix="acp-replay-") as parent:
-            os.symlink(folder, link := f"{parent}/workspace")
-            yield link
-    else:
-        yield folder
-
-
-async def _replay(root: Scope, contents: Contents, cwd: str, sandbox_given: bool) -> Replayed:
+    link_folder = None
+    if SHELL_SPECIAL.search(cwd) and os.path.isdir(cwd):  # a recorded command may not quote it
+        link_folder = TemporaryDirectory(prefix="acp-replay-")
+        os.symlink(cwd, cwd := f"{link_folder.name}/workspace")
     header = contents.header
     script = Script(Translation(header.cwd, cwd), outcome := Replayed())
     root.provide(_SCRIPT, script)
@@ -203,6 +188,8 @@ async def _replay(root: Scope, contents: Contents, cwd: str, sandbox_given: bool
     finally:
         if session:
             await session.aclose()
+        if link_folder:
+            link_folder.cleanup()
     return outcome
 
 

@@ -115,8 +115,7 @@ class StoredLog(ABC):
     def reopen(self) -> tuple[Contents, Writer]:
         """Become its one writer."""
         with self._explained(), ExitStack() as undo:
-            fd = self._lock()
-            undo.callback(os.close, fd)
+            undo.callback(os.close, fd := self._lock())
             contents = self.read()
             writer = self._writer(fd, contents)
             undo.pop_all()
