@@ -32,8 +32,10 @@ class Completed(Struct, frozen=True):
 class Group:
     """A command and the processes that it started, apart from those that called setsid."""
 
-    def __init__(self, keeper: Keeper, spawned: Reply) -> None:
+    def __init__(self, keeper: Keeper, spawned: Reply, stdin: bool) -> None:
         self._keeper, self._pid, self.exit = keeper, spawned.value, spawned.exit
+        self.input = spawned.fds.pop() if stdin else None
+        self.outputs = spawned.fds
 
     async def ended(self, timeout: float | None) -> bool:
         if not self.exit.done():
@@ -41,6 +43,7 @@ class Group:
         return self.exit.done()
 
     async def wait(self) -> int:
+        """The exit code, or minus the number of the signal that ended the command."""
         await self.ended(None)
         returncode = self.exit.result()
         if returncode is None and not self._keeper.dismissed:
@@ -162,41 +165,37 @@ def abort_writer(writer: asyncio.StreamWriter | None) -> None:
         writer.transport.abort()
 
 
-class Process:
+class Process(Group):
     """A running command. With `merge`, `stderr` is empty."""
 
-    def __init__(self, group: Group, limit: int) -> None:
-        self._group = group
+    def __init__(self, keeper: Keeper, spawned: Reply, stdin: bool, limit: int) -> None:
+        super().__init__(keeper, spawned, stdin)
         self._pipes: list[tuple[asyncio.ReadTransport, int, asyncio.StreamReader]] = []
         self.stdin: asyncio.StreamWriter | None = None
         self.stdout = asyncio.StreamReader(limit)
         self.stderr = asyncio.StreamReader()
 
-    async def connect(self, outputs: list[int], stdin: int | None) -> None:
+    async def connect(self) -> None:
         loop = asyncio.get_running_loop()
-        files = [os.fdopen(fd, "rb", 0) for fd in outputs]
-        if stdin is not None:
-            self.stdin = await open_writer(stdin)
-            self._group.exit.add_done_callback(lambda _: abort_writer(self.stdin))
+        files = [os.fdopen(fd, "rb", 0) for fd in self.outputs]
+        if self.input is not None:
+            self.stdin = await open_writer(self.input)
+            self.exit.add_done_callback(lambda _: abort_writer(self.stdin))
         for file, reader in zip(files, (self.stdout, self.stderr), strict=False):
             protocol = asyncio.StreamReaderProtocol(reader)
             transport, _ = await loop.connect_read_pipe(lambda p=protocol: p, file)  # type: ignore[misc]
             self._pipes.append((transport, file.fileno(), reader))
-        if len(outputs) == 1:
+        if len(files) == 1:
             self.stderr.feed_eof()
 
     @property
     def finished(self) -> bool:
-        return self._group.exit.done() and all(pipe[0].is_closing() for pipe in self._pipes)
-
-    async def wait(self) -> int:
-        """The exit code, or minus the number of the signal that ended the command."""
-        return await self._group.wait()
+        return self.exit.done() and all(pipe[0].is_closing() for pipe in self._pipes)
 
     async def kill(self) -> None:
         """Stops the whole group. What it had written can still be read, up to an end of file."""
         try:
-            await self._group.kill()
+            await super().kill()
         finally:
             self.disconnect()
 

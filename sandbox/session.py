@@ -125,16 +125,14 @@ class Sandbox:
 
     async def _start(
         self, argv: Sequence[str], env: Mapping[str, str] | None, stdin: bool, merge: bool
-    ) -> tuple[Group, list[int], int | None]:
+    ) -> tuple[Keeper, Reply]:
         if not argv:
             raise ValueError("argv is empty")
         keeper = await self._connect()
         stores = environment.private_stores(self.policy, self._scratch)
         variables = map("=".join, {**self._environment, **stores, **(env or {})}.items())
         flags = PIPE_STDIN * stdin | MERGE_STDERR * merge
-        spawned = await keeper.ask(SPAWN, *argv, *variables, first=len(argv), second=flags)
-        stdin_fd = spawned.fds.pop() if stdin else None
-        return Group(keeper, spawned), spawned.fds, stdin_fd
+        return keeper, await keeper.ask(SPAWN, *argv, *variables, first=len(argv), second=flags)
 
     async def run(
         self,
@@ -148,13 +146,13 @@ class Sandbox:
         spill: bool = False,
     ) -> Completed:
         """Returns when the command itself exits. A timeout or a cancellation kills its group."""
-        group, outputs, stdin_fd = await self._start(argv, env, bool(stdin), merge)
-        stdout = Capture(outputs[0], keep, self._open_spill if spill else None)
-        stderr = None if merge else Capture(outputs[1], keep)
+        group = Group(*await self._start(argv, env, bool(stdin), merge), bool(stdin))
+        stdout = Capture(group.outputs[0], keep, self._open_spill if spill else None)
+        stderr = None if merge else Capture(group.outputs[1], keep)
         writer = None
         try:
-            if stdin_fd is not None:
-                writer = await open_writer(stdin_fd)
+            if group.input is not None:
+                writer = await open_writer(group.input)
                 writer.write(stdin)
                 writer.close()
             if timed_out := not await group.ended(timeout):
@@ -194,11 +192,10 @@ class Sandbox:
         limit: int = 1 << 16,
     ) -> Process:
         """`limit` is the longest line that `stdout.readline` accepts."""
-        group, outputs, stdin_fd = await self._start(argv, env, stdin, merge)
-        process = Process(group, limit)
+        process = Process(*await self._start(argv, env, stdin, merge), stdin, limit)
         self._processes = [*(known for known in self._processes if not known.finished), process]
         try:
-            await process.connect(outputs, stdin_fd)
+            await process.connect()
         except asyncio.CancelledError:
             await process.kill()
             raise
