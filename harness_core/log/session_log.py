@@ -118,7 +118,7 @@ class SessionLog:
             return HarnessError(
                 "storage",
                 f"cannot write the session log {self.location}: {error}. "
-                "Free some space or fix the folder, or choose another with --home.",
+                "It needs a folder that is writable, has room and stays; --home chooses one.",
             )
         finally:
             self._writing = None

@@ -1,18 +1,16 @@
 """The way to a provider, as the proxy and certificate variables have it."""
 
-import os
 import ssl
 from contextlib import suppress
-from functools import cache
 from ipaddress import ip_address, ip_network
 from urllib.request import getproxies_environment
 
 import httpx
 
 from harness_core.api import HarnessError
+from harness_core.providers import tls
 from harness_core.providers.transport import DirectTransport
 
-_CA_FILE_VARIABLES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 # httpcore rescans its idle connections for every request, so few are kept.
 _PROXY_LIMITS = httpx.Limits(max_connections=None, max_keepalive_connections=20)
 
@@ -42,10 +40,10 @@ def proxy_for(url: httpx.URL) -> httpx.URL | None:
 
 
 def transport_to(url: httpx.URL, proxy: httpx.URL | None) -> httpx.AsyncBaseTransport:
-    tls = _tls() if url.scheme == "https" else None
+    trust = tls.context() if url.scheme == "https" else None
     if proxy is None:
-        return DirectTransport(url.raw_host.decode(), _port(url), tls)
-    route = httpx.Proxy(proxy, ssl_context=_tls() if proxy.scheme == "https" else None)
+        return DirectTransport(url.raw_host.decode(), _port(url), trust)
+    route = httpx.Proxy(proxy, ssl_context=tls.context() if proxy.scheme == "https" else None)
     verify = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # for http, spare loading authorities
     try:
         return httpx.AsyncHTTPTransport(verify=verify, proxy=route, limits=_PROXY_LIMITS)
@@ -68,20 +66,3 @@ def _matches(entry: str, url: httpx.URL) -> bool:
 
 def _is_loopback(url: httpx.URL) -> bool:
     return any(_matches(entry, url) for entry in ("localhost", "127.0.0.0/8", "::1"))
-
-
-@cache
-def _tls() -> ssl.SSLContext:
-    """Trusts what the variables name, or else both the system's authorities and certifi's."""
-    variable = next(filter(os.environ.get, _CA_FILE_VARIABLES), "")
-    file, folder = os.environ.get(variable), os.environ.get("SSL_CERT_DIR") or None
-    try:
-        context = ssl.create_default_context(cafile=file, capath=folder)
-    except OSError as error:
-        problem = f"{variable} names {file}, which holds no certificates ({error.strerror})"
-        raise HarnessError("config", f"{problem}; point it at a PEM file") from None
-    if not (file or folder):
-        import certifi
-
-        context.load_verify_locations(certifi.where())
-    return context

@@ -19,10 +19,8 @@ from harness_core.api import (
     suggest,
     well_formed,
 )
+from harness_core.providers import tls
 from harness_core.providers.catalog import COMPATIBLE, VENDORS, context_window
-from harness_core.providers.endpoint import Deadlines, Endpoint
-from harness_core.providers.model import HttpModel
-from harness_core.providers.network import parse_url
 from harness_core.providers.wire import Format
 
 Tokens = Annotated[int, Meta(gt=0)]
@@ -49,6 +47,13 @@ def apply(scope: Scope, config: Config) -> None:
     named = (config.name or "").strip().lower() or (COMPATIBLE if config.base_url else None)
     if named and named not in VENDORS:
         raise ValueError(f"there is no provider {named!r}; {suggest(named, VENDORS)}")
+    if not (config.base_url or "").startswith("http://") and named != "ollama":
+        tls.start_loading()
+    # Only now, so that the import of httpx and the loading of certificates overlap.
+    from harness_core.providers.endpoint import Deadlines, Endpoint
+    from harness_core.providers.model import HttpModel
+    from harness_core.providers.network import parse_url
+
     base_url = parse_url(config.base_url or "")
     if config.base_url and not base_url:
         raise ValueError("the base URL is malformed; give --base-url like http://localhost:8000/v1")
