@@ -1,7 +1,10 @@
 """The whole check of one agent: explore, shrink, report."""
 
 import sys
+import tempfile
 from pathlib import Path
+
+from hypothesis.configuration import set_hypothesis_home_dir
 
 from conformance.suite import report
 from conformance.suite.explore import Findings, explore, replay, shrink
@@ -44,7 +47,9 @@ def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> F
             print(f"{findings.steps:,} of {steps:,} steps", end="\r", file=sys.stderr)
         return findings.steps >= steps or findings.stuck_runs >= MAX_STUCK_RUNS
 
-    explore(subject, findings, seed, enough)
+    with tempfile.TemporaryDirectory(prefix="conform-", dir=subject.scratch) as caches:
+        set_hypothesis_home_dir(caches)  # else it leaves a folder in the user's directory
+        explore(subject, findings, seed, enough)
     for held, breach in findings.breaches.items():
         _say(f"Shrinking {len(breach.steps)} steps: {breach.problem}")
         findings.breaches[held] = shrink(subject, held, breach, shrink_seconds)

@@ -31,6 +31,7 @@ def test_our_server_passes_as_any_agent_would(harness):
 
     assert (done.returncode, done.stdout.count(" holds ")) == (0, 8), done.stdout
     assert not harness.home.exists(), "the user's own logs were touched"
+    assert not any(harness.workspace.iterdir())
 
 
 def test_what_an_agent_does_not_offer_is_no_failure(harness):
