@@ -44,7 +44,7 @@ def transport_to(url: httpx.URL, proxy: httpx.URL | None) -> httpx.AsyncBaseTran
     if proxy is None:
         return DirectTransport(url.raw_host.decode(), _port(url), trust)
     route = httpx.Proxy(proxy, ssl_context=tls.context() if proxy.scheme == "https" else None)
-    verify = tls or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # for http, spare loading authorities
+    verify = trust or ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)  # http needs no authorities
     try:
         return httpx.AsyncHTTPTransport(verify=verify, proxy=route, limits=_PROXY_LIMITS)
     except ImportError:
