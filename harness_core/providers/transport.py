@@ -71,7 +71,9 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
 
     def __init__(self, pool: DirectTransport) -> None:
         self._pool = pool
-        self._arrival = asyncio.Event()
+        self._loop = asyncio.get_running_loop()
+        self._arrival: asyncio.Future[None] = self._loop.create_future()
+        self._watchdog: asyncio.TimerHandle | None = None
         self._chunks: list[bytes] = []
         self.on_body = self._chunks.append  # the parser calls it with no Python frame between
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -121,17 +123,29 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         self._parser = None
         self._pool.forget(self)
         self._transport.abort()
-        self._arrival.set()
+        if self._watchdog:
+            self._watchdog.cancel()
+        self._wake()
 
     async def _wait(self) -> None:
         if self._parser is None:
             raise httpx.RemoteProtocolError(self._problem)
-        self._arrival.clear()
-        try:
-            async with asyncio.timeout(self._read_seconds):
-                await self._arrival.wait()
-        except TimeoutError:
-            raise httpx.ReadTimeout("timed out") from None
+        self._arrival = self._loop.create_future()
+        self._deadline = self._loop.time() + self._read_seconds
+        self._watchdog = self._watchdog or self._loop.call_at(self._deadline, self._check_deadline)
+        await self._arrival
+
+    def _wake(self) -> None:
+        if not self._arrival.done():
+            self._arrival.set_result(None)
+
+    def _check_deadline(self) -> None:
+        """One timer that moves on when it fires: a timer for each delta would cost more than it."""
+        self._watchdog = None
+        if self._loop.time() < self._deadline:
+            self._watchdog = self._loop.call_at(self._deadline, self._check_deadline)
+        elif not self._arrival.done():
+            self._arrival.set_exception(httpx.ReadTimeout("timed out"))
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -149,7 +163,7 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
         if self._head_bytes > MAX_HEAD_BYTES:
             self._problem = f"the response's headers are over {MAX_HEAD_BYTES >> 20} MiB"
             return self.close()
-        self._arrival.set()
+        self._wake()
 
     def connection_lost(self, exc: Exception | None) -> None:
         framing = (b"content-length", b"transfer-encoding")
