@@ -127,6 +127,7 @@ int main(int argc, char **argv) {
     shed_inheritance();
     if (options.wrapped) serve(&options, -1, confine(&options));
 
+    must(setsid(), "setsid"); /* not in posix_spawn: the Pythons of conda and uv lack it there */
     become_warden();
     open_wardens_folders(&options);
 #ifdef __linux__

@@ -198,7 +198,6 @@ def _launch(arguments: Sequence[str], socket_fd: int) -> int:
             (os.POSIX_SPAWN_OPEN, 0, os.devnull, os.O_RDWR, 0),
             (os.POSIX_SPAWN_DUP2, 0, 1),
         ],
-        setsid=True,
     )
 
 

@@ -24,7 +24,7 @@ def main(arguments: argparse.Namespace) -> int:
         from conformance import conform
         from conformance.suite import report, subjects
     except ModuleNotFoundError as error:
-        fix = "run `pip install 'acp-harness[conform]'`"
+        fix = "install acp-harness with the [conform] extra"
         raise HarnessError("config", f"conform needs the package {error.name}; {fix}") from None
     try:
         launch = subjects.command(arguments.agent)
