@@ -37,12 +37,13 @@ from harness_core.api import (
     events,
     open_session,
 )
+from harness_core.plugins.replay.recording import RecordedTurn, recorded_turns
+from harness_core.plugins.replay.translation import SHELL_SPECIAL, Translation
 from harness_core.profiles.rows import Row
 from harness_core.providers.catalog import VENDORS
 from harness_core.store.catalog import find_log, open_log
 from harness_core.store.past import inherited_mode, resume
 from harness_core.store.stored import StoredLog
-from harness_core.views.recording import SHELL_SPECIAL, RecordedTurn, Translation, recorded_turns
 from harness_core.views.transcript import harmless
 
 _SHOWN_CHARACTERS = 4_000

@@ -1,0 +1,64 @@
+"""What a replay needs from a log: each turn's prompt, replies, results and ending."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from harness_core.api import Reply, events
+
+# Calls that a cancel or a crash cut off have no result to compare, and are not run.
+_UNFINISHED = ("TOOL_NOT_STARTED", "TOOL_OUTCOME_UNKNOWN")
+# Other failures come from the provider, the clock or the machine, and need not recur.
+_REPEATABLE_ERRORS = ("check_failed", "output_invalid")
+
+
+class RecordedTurn(msgspec.Struct):
+    start: events.TurnStart
+    opening: events.Event | None = None  # `sandbox/mode`, if a process began with this turn
+    prompt: str = ""
+    replies: list[Reply] = []
+    results: dict[str, events.ToolResult] = {}
+    rewritten: set[str] = set()  # the calls whose arguments a hook changed
+    ending: str | None = None  # None if it need not recur
+
+
+def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
+    """From the events as they were appended, so compaction hides nothing."""
+    turns: list[RecordedTurn] = []
+    opening, purpose = None, ""
+    for event in log:
+        match event.data:
+            case events.SandboxMode():
+                opening = event
+            case events.TurnStart():
+                turns.append(RecordedTurn(event.data))
+            case _ if not turns:
+                pass
+            case events.UserMessage(message=message) if not (message.source or turns[-1].prompt):
+                turns[-1].prompt, turns[-1].opening, opening = message.content, opening, None
+            case events.RequestStart():
+                purpose = event.data.purpose
+            case events.RequestEnd(finish=finish) if finish and purpose == "step":
+                turns[-1].replies.append(Reply(finish))
+            case events.AssistantMessage(message=message) if turns[-1].replies:
+                finish = turns[-1].replies[-1].finish
+                turns[-1].replies[-1] = Reply(finish, message.content, "", message.calls)
+            case events.ToolStart(arguments=dict()):
+                turns[-1].rewritten.add(event.data.call_id)
+            case events.ToolResult(message=message) if event.data.code not in _UNFINISHED:
+                turns[-1].results[message.call_id or ""] = event.data
+            case events.TurnEnd(error=None) if event.data.limit in (None, "maxSteps"):
+                stop = event.data.stop_reason
+                turns[-1].ending = None if stop == "cancelled" else stop
+            case events.TurnEnd(error=error) if error and error.kind in _REPEATABLE_ERRORS:
+                turns[-1].ending = error.kind
+    for turn in turns:
+        turn.replies = list(_finished(turn))
+    return [turn for turn in turns if turn.prompt]
+
+
+def _finished(turn: RecordedTurn) -> Iterable[Reply]:
+    for reply in turn.replies:
+        calls = tuple(call for call in reply.calls if call.id in turn.results)
+        if calls or not reply.calls:
+            yield msgspec.structs.replace(reply, calls=calls)
