@@ -6,7 +6,7 @@ import pydantic
 import pytest
 
 from conformance.model import bash, calls, say
-from harness_core.plugins.turns.schemas import survey
+from harness_core.plugins.turns.output_schema.schemas import survey
 
 SCHEMA = {
     "type": "object",

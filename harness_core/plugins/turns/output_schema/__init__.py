@@ -17,7 +17,7 @@ _VALIDATORS = asyncio.Semaphore(8)  # processes at once
 def _vet(schema: dict[str, Any]) -> None:
     if len(text := _compact(schema)) > MAX_SCHEMA_CHARACTERS:
         raise ValueError(f"it is over {MAX_SCHEMA_CHARACTERS} characters long; ask for less")
-    from harness_core.plugins.turns.schemas import survey
+    from harness_core.plugins.turns.output_schema.schemas import survey
 
     try:
         survey(text)
@@ -53,7 +53,7 @@ def _begin(turn: Turn) -> Judge | None:
 
 async def _answer_in(text: str, schema: dict[str, Any]) -> Any:
     """The likeliest JSON in the text, if it matches and no other does. Never a guess."""
-    from harness_core.plugins.turns import answers, schemas
+    from harness_core.plugins.turns.output_schema import answers, schemas
 
     keys, quick = schemas.survey(_compact(schema))
     *others, likeliest = answers.offered(text, keys) or [text]
@@ -79,7 +79,7 @@ async def _answer_in(text: str, schema: dict[str, Any]) -> Any:
 
 async def _mismatches_in_a_process(schema: dict[str, Any], values: list[Any]) -> list[list[str]]:
     """Some schemas can take any time at all, and only a process can be stopped in a regex."""
-    from harness_core.plugins.turns import schemas
+    from harness_core.plugins.turns.output_schema import schemas
 
     pipe = asyncio.subprocess.PIPE
     async with _VALIDATORS:
