@@ -37,7 +37,7 @@ from harness_core.kernel import Key, Next, Observed, Plugin, Registry, Scope, Wa
 from harness_core.log import events
 from harness_core.log.messages import Message, StopReason, ToolCall, ToolSchema, Usage
 from harness_core.log.state import Node, Request
-from harness_core.plugins.delegation import SUBAGENT, Delegation, subagent_result
+from harness_core.plugins.subagents import SUBAGENT, Delegation, subagent_result
 from harness_core.text import clip, parse_json, well_formed
 from harness_core.validation import Strict, validate
 from sandbox import Policy, Process, Sandbox

@@ -26,7 +26,7 @@ from harness_core.plugins.confinement import READABLE
 from harness_core.plugins.guidance import folders_to_root
 
 if TYPE_CHECKING:
-    from harness_core.plugins.skill_files import Skill
+    from harness_core.plugins.guidance.skill_files import Skill
 
 FOLDERS = (".agents/skills", ".claude/skills")
 PREFACE = "When a task fits one of these skills, load it with the skill tool before you start:"
@@ -75,7 +75,7 @@ async def _discover(session: Session) -> dict[str, Skill]:
     folders.append(f"{session.scope.get(HOME)}/skills")
     if not (present := list(filter(os.path.exists, folders))):
         return {}
-    from harness_core.plugins.skill_files import find_skills
+    from harness_core.plugins.guidance.skill_files import find_skills
 
     return await find_skills(session.scope.get(SANDBOX), present)
 
@@ -84,7 +84,7 @@ def _operators_skills(folder: str) -> list[str]:
     """The home is hidden, but a skill may come with scripts and references."""
     if not os.path.exists(folder):
         return []
-    from harness_core.plugins.skill_files import linked_skills
+    from harness_core.plugins.guidance.skill_files import linked_skills
 
     return [folder, *linked_skills(folder)]
 

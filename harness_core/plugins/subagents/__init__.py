@@ -1,4 +1,4 @@
-"""The seam between the `subagent` tool and whatever runs its tasks."""
+"""Subagents: the seam between `tool` and what runs its tasks, by default `local`."""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any

@@ -14,7 +14,7 @@ from harness_core.api import (
     Turn,
     open_session,
 )
-from harness_core.plugins.delegation import SUBAGENT, Delegation, subagent_result
+from harness_core.plugins.subagents import SUBAGENT, Delegation, subagent_result
 
 
 async def _run_child(root: Scope, call: Call[Delegation]) -> Result:

@@ -6,7 +6,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from harness_core.api import TOOLS, Call, Key, Plugin, Result, Scope, Strict, Tool, ToolError
-from harness_core.plugins.delegation import SUBAGENT, Delegation
+from harness_core.plugins.subagents import SUBAGENT, Delegation
 
 DESCRIPTION = (
     "Hand a self-contained task to a subagent, and get back only its final answer. It has your "

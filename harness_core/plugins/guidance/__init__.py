@@ -1,4 +1,4 @@
-"""Finding and reading the files that instruct the model."""
+"""The files that instruct the model: how `instructions` and `skills` both find and read them."""
 
 import os
 import re
