@@ -13,6 +13,7 @@ import msgspec
 
 from acp_server import options
 from acp_server.cli import BAD_USAGE, INTERRUPTED
+from acp_server.signals import on_ending_signals
 from acp_server.wire.framing import MAX_INCOMING, encode
 from acp_server.wire.stdio import StderrRelay, claim_stdio
 from harness_core.agent.seams import STORED
@@ -118,7 +119,7 @@ async def _in_loop(
 ) -> Ending:
     this, turn, interruptible = asyncio.current_task(), None, True
 
-    def interrupt() -> None:
+    def interrupt(number: int) -> None:
         nonlocal interruptible
         if turn:
             turn.cancel()
@@ -126,9 +127,7 @@ async def _in_loop(
             interruptible = False
             this.cancel()
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) != signal.SIG_IGN or number != signal.SIGHUP:  # under nohup
-            asyncio.get_running_loop().add_signal_handler(number, interrupt)
+    on_ending_signals(interrupt)
     async with AsyncExitStack() as opened:
         opened.push_async_callback(root.aclose)
         try:

@@ -10,6 +10,7 @@ import threading
 from contextlib import aclosing, suppress
 
 from acp_server import options
+from acp_server.signals import on_ending_signals
 from harness_core.errors import HarnessError
 from harness_core.kernel import Scope
 from harness_core.plugins.confinement import POLICY
@@ -89,8 +90,7 @@ async def _attend(process: Process) -> tuple[int, str]:
             interrupt(signal.SIGPIPE)
         return tail
 
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        loop.add_signal_handler(number, interrupt, number)
+    on_ending_signals(interrupt)
     assert process.stdin
     threading.Thread(target=_feed, args=(process.stdin, loop), daemon=True).start()
     tails = asyncio.gather(relay(process.stdout, 1), relay(process.stderr, 2))

@@ -4,10 +4,10 @@ import argparse
 import asyncio
 import os
 import resource
-import signal
 from contextlib import suppress
 
 from acp_server import options
+from acp_server.signals import on_ending_signals
 from acp_server.wire.agent import Agent
 from acp_server.wire.jsonrpc import Connection
 from acp_server.wire.stdio import Input, Output, StderrRelay, claim_stdio
@@ -37,10 +37,8 @@ def main(arguments: argparse.Namespace) -> int:
 
 
 async def _serve(root: Scope, input_fd: int, output_fd: int) -> None:
-    loop = asyncio.get_running_loop()
     stop = asyncio.Event()
-    for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-        loop.add_signal_handler(number, stop.set)
+    on_ending_signals(lambda _: stop.set())
     output = Output(output_fd, on_closed=stop.set)
     connection = Connection(output.write)
     agent = Agent(root, connection)
