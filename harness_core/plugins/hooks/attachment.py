@@ -82,16 +82,18 @@ class Attachment:
         elif not self._started:
             await self._session_start("resume" if self._session.log.state.surface else "startup")
             self._started = not self._halt
-        refusal = self._halt
+        refusal, earlier = self._halt, self._runner.notes[:]
         if not (refusal or self._is_subagent):
-            earlier = self._runner.notes[:]
             said = await self._fire("UserPromptSubmit", (), {"prompt": turn.prompt})
             if refusal := self._halt or _joined(each.block for each in said):
                 self._runner.notes = earlier
         if refusal:
             _report(turn, refusal)
             return "refusal"
-        return await proceed(turn)
+        stop = await proceed(turn)
+        if stop == "refusal":  # the model forgets this turn, and so the notes that it carried
+            self._runner.notes[:0] = earlier
+        return stop
 
     async def _session_start(self, source: str) -> None:
         model = self._session.scope.get(MODEL).name

@@ -134,3 +134,17 @@ def test_the_parent_hears_once_of_any_other_hook_that_cannot_start(harness, hook
     reasons = [denial["reason"].partition(" failed")[0] for denial in result["denials"]]
     assert result["stopReason"] == "end_turn"
     assert reasons == ["the PostToolUse hook `./lint.sh`", "the Stop hook `./test.sh`"]
+
+
+def test_start_context_outlasts_a_first_turn_that_the_model_refuses(harness, hooks):
+    harness.model.will(say("No.", finish="refusal"), say("Done."))
+    session = hooks.session(SessionStart="echo Use bun", UserPromptSubmit="echo It is Friday")
+
+    session.prompt("First")
+    session.prompt("Second")
+
+    assert [message.text for message in harness.model.last_request.messages] == [
+        "Second",
+        "SessionStart hook: Use bun",
+        "UserPromptSubmit hook: It is Friday",
+    ]
