@@ -1,4 +1,4 @@
-"""Text and JSON from outside, made safe to log, frame and send on."""
+"""Text and JSON from outside, made safe to log, frame, send on and show."""
 
 import json
 import math
@@ -8,6 +8,9 @@ from typing import Any
 MAX_NESTING = 128
 
 _SURROGATE_ESCAPE = re.compile(r"\\u[dD][89a-fA-F]")
+# Whatever could move the cursor, retitle the terminal, break a line or reorder what is shown.
+# Not compiled here, since a server shows nothing.
+UNSAFE = "[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]"
 
 
 class TooDeep(ValueError):
@@ -34,6 +37,15 @@ def clip(text: str, limit: int) -> str:
     tail = limit // 4
     omitted = f"[… {len(text) - limit} characters omitted …]"
     return f"{text[: limit - tail]}{omitted}{text[len(text) - tail :]}"
+
+
+def harmless(text: str) -> str:
+    """For a person to read: what is `UNSAFE` shows as its escape."""
+    return re.sub(UNSAFE, lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def one_line(text: str) -> str:
+    return harmless(" ".join(text.split()))
 
 
 def parse_json(text: str) -> Any:

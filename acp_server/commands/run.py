@@ -22,8 +22,7 @@ from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
 from harness_core.log import events
-from harness_core.text import parse_json, well_formed
-from harness_core.views.transcript import harmless, one_line
+from harness_core.text import harmless, one_line, parse_json, well_formed
 
 FAILED = 1
 LIMITED = 3

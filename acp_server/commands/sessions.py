@@ -17,10 +17,10 @@ from harness_core.errors import HarnessError
 from harness_core.log.events import Event
 from harness_core.store import catalog
 from harness_core.store.stored import POLL_SECONDS, StoredLog
-from harness_core.text import well_formed
+from harness_core.text import UNSAFE, one_line, well_formed
 from harness_core.views import index
 from harness_core.views.summary import Summary
-from harness_core.views.transcript import UNSAFE, clock, one_line, transcript
+from harness_core.views.transcript import clock, transcript
 
 _SESSION = "an id, a unique prefix of one, or a log's path"
 _SECONDS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
@@ -204,7 +204,7 @@ def _print_json(records: Iterable[object]) -> None:
     for record in records:
         line = msgspec.json.encode(record)
         if not line.isascii():
-            line = UNSAFE.sub(lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()
+            line = re.sub(UNSAFE, lambda found: f"\\u{ord(found[0]):04x}", line.decode()).encode()
         sys.stdout.buffer.write(line + b"\n")
 
 

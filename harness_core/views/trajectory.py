@@ -16,10 +16,11 @@ from harness_core.log.events import Event
 from harness_core.log.messages import Usage
 from harness_core.store.catalog import open_log
 from harness_core.store.stored import StoredLog
+from harness_core.text import harmless
 from harness_core.views.entries import Entry, Narrator, Source
 from harness_core.views.index import list_sessions
 from harness_core.views.summary import Summary
-from harness_core.views.transcript import clock, ending, harmless, origin
+from harness_core.views.transcript import clock, ending, origin
 
 _BRIEF_CHARACTERS = 100  # so short a text stands beside its label
 _FOLDED = ("system", "reasoning")

@@ -1,22 +1,11 @@
 """A log as text for a terminal."""
 
-import re
 import time
 from collections.abc import Iterable, Iterator
 
 from harness_core.log.events import Event, Header, TurnEnd, TurnStart
+from harness_core.text import harmless, one_line
 from harness_core.views.entries import Narrator
-
-# Whatever could move the cursor, retitle the terminal, break a line or reorder what is shown.
-UNSAFE = re.compile("[\0-\b\v-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-
-
-def harmless(text: str) -> str:
-    return UNSAFE.sub(lambda found: ascii(found[0])[1:-1], text.replace("\r\n", "\n"))
-
-
-def one_line(text: str) -> str:
-    return harmless(" ".join(text.split()))
 
 
 def clock(milliseconds: int) -> str:

@@ -44,7 +44,7 @@ from harness_core.providers.catalog import VENDORS
 from harness_core.store.catalog import find_log, open_log
 from harness_core.store.past import inherited_mode, resume
 from harness_core.store.stored import StoredLog
-from harness_core.views.transcript import harmless
+from harness_core.text import harmless
 
 _SHOWN_CHARACTERS = 4_000
 
