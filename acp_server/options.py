@@ -73,13 +73,11 @@ MODEL_OPTIONS = (
     Option("context-window", "TOKENS", "the model's window", "provider.context_window"),
     Option("reasoning-effort", "LEVEL", "such as low or high", "provider.reasoning_effort"),
 )
+SANDBOX_MODE = Option(
+    "sandbox", "MODE", "read-only, workspace-write (default) or danger-full-access", "sandbox.mode"
+)
 SANDBOX_OPTIONS = (
-    Option(
-        "sandbox",
-        "MODE",
-        "read-only, workspace-write (default) or danger-full-access",
-        "sandbox.mode",
-    ),
+    SANDBOX_MODE,
     Option("network", "", "let commands use the IP network", "sandbox.network", "switch"),
     Option("writable", "DIR", "let commands write here too", "sandbox.writable", "many"),
     Option("readable", "PATH", "let commands read this too", "sandbox.readable", "many"),
@@ -117,9 +115,20 @@ def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> N
             parser.add_argument(flag, action=action, metavar=option.metavar, help=option.help)
 
 
+def absolute(path: str) -> str:
+    """A shell leaves the ~ of `--cwd=~/project` as it is."""
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def workspace(path: str) -> str:
+    if not os.path.isdir(cwd := absolute(path)):
+        raise HarnessError("invalid", f"{cwd} is not a folder; give --cwd one that is")
+    return cwd
+
+
 def home_of(arguments: argparse.Namespace) -> str:
     if given := HOME.read(arguments):
-        return os.path.abspath(os.path.expanduser(str(given[1])))
+        return absolute(str(given[1]))
     state = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):
         usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
@@ -141,9 +150,14 @@ def rows_of(arguments: argparse.Namespace, default_profile: str) -> dict[str, Ro
     return compose(str(profile), home_of(arguments), patches, settings)
 
 
-def wants_dump(arguments: argparse.Namespace) -> bool:
-    given = DUMP_CONFIG.read(arguments)
-    return given is not None and given[1] is True
+def dump_if_asked(arguments: argparse.Namespace, default_profile: str) -> bool:
+    """Print the composed profile; if that was asked for, the command has no more to do."""
+    _, asked = DUMP_CONFIG.read(arguments) or ("", False)
+    if asked:
+        from harness_core.profiles.dump import dump
+
+        print(dump(rows_of(arguments, default_profile)), end="")
+    return bool(asked)
 
 
 def start(arguments: argparse.Namespace, rows: dict[str, Row]) -> Scope:

@@ -84,7 +84,7 @@ async def _examine(arguments: argparse.Namespace) -> dict[str, Finding]:
     with tempfile.TemporaryDirectory() as spare:
         here = os.getcwd()
         no_workspace = here in ("/", os.path.realpath(os.path.expanduser("~")))
-        cwd = os.path.abspath(arguments.cwd or (spare if no_workspace else here))
+        cwd = options.absolute(arguments.cwd or (spare if no_workspace else here))
         async with aclosing(root):
             return {
                 "provider": await _found(_provider(rows, spare)),
@@ -134,9 +134,7 @@ async def _provider(rows: dict[str, Row], spare: str) -> Finding:
 
 
 async def _sandbox(root: Scope, cwd: str) -> Finding:
-    if not os.path.isdir(cwd):
-        raise HarnessError("invalid", f"{cwd} is not a folder; give --cwd one that is")
-    policy = root.get(POLICY)(cwd)
+    policy = root.get(POLICY)(options.workspace(cwd))
     report = await probe(policy)
     async with aclosing(Sandbox(policy)) as sandbox:
         try:
@@ -157,10 +155,8 @@ async def _sandbox(root: Scope, cwd: str) -> Finding:
 
 def _storage(root: Scope, cwd: str) -> Finding:
     """Writes a log, reads it back, and removes it."""
-    home, header = (
-        root.get(HOME),
-        Header(FORMAT_VERSION, str(uuid.uuid4()), well_formed(cwd), now()),
-    )
+    home = root.get(HOME)
+    header = Header(FORMAT_VERSION, str(uuid.uuid4()), well_formed(cwd), now())
     writer = root.get(STORE).create(header)
     try:
         writer.append([Event(0, TurnStart.TYPE, now(), TurnStart(1))])

@@ -24,6 +24,7 @@ from harness_core.kernel import Scope
 from harness_core.log import events
 from harness_core.text import harmless, one_line, parse_json, well_formed
 
+PROFILE = "headless"
 FAILED = 1
 LIMITED = 3
 PROGRESS_CHARACTERS = 160
@@ -61,10 +62,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    if options.wants_dump(arguments):
-        from harness_core.profiles.dump import dump
-
-        print(dump(options.rows_of(arguments, "headless")), end="")
+    if options.dump_if_asked(arguments, PROFILE):
         return 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     input_fd, output_fd = claim_stdio()  # before any plugin is imported
@@ -91,7 +89,7 @@ _INTERRUPTED_EARLY = Ending(INTERRUPTED, {"stopReason": "cancelled"}, None, "int
 
 
 def _perform(arguments: argparse.Namespace, input_fd: int) -> Ending:
-    rows = options.rows_of(arguments, "headless")
+    rows = options.rows_of(arguments, PROFILE)
     if arguments.at_turn is not None and arguments.fork is None:
         raise HarnessError("invalid", "--at-turn goes with --fork; add that, or leave it out")
     asked = _turn_options(arguments)
@@ -144,7 +142,7 @@ async def _in_loop(
 
 
 def _spec(root: Scope, arguments: argparse.Namespace) -> SessionSpec:
-    cwd = None if arguments.cwd is None else os.path.abspath(os.path.expanduser(arguments.cwd))
+    cwd = None if arguments.cwd is None else options.absolute(arguments.cwd)
     name = arguments.fork if arguments.resume is None else arguments.resume
     if name is None:
         return SessionSpec(cwd or os.getcwd())
@@ -161,13 +159,13 @@ async def _replay(root: Scope, arguments: argparse.Namespace) -> Ending:
     from harness_core.store.catalog import find_log
 
     log = find_log(options.home_of(arguments), arguments.replay)
-    cwd = os.path.abspath(os.path.expanduser(arguments.cwd or "."))
+    cwd = options.absolute(arguments.cwd or ".")
     outcome = await replay(root, log, cwd, sandbox_given=_sandbox_given(arguments))
     return Ending(FAILED if outcome.difference else 0, msgspec.to_builtins(outcome), str(outcome))
 
 
 def _sandbox_given(arguments: argparse.Namespace) -> bool:
-    return any(each.read(arguments) for each in options.SANDBOX_OPTIONS if each.name == "sandbox")
+    return options.SANDBOX_MODE.read(arguments) is not None
 
 
 def _task(given: str | None, input_fd: int) -> str:

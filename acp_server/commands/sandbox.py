@@ -33,11 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def main(arguments: argparse.Namespace) -> int:
     argv = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
-    cwd = os.path.abspath(arguments.cwd)
     if not argv:
         raise HarnessError("invalid", "no command; give one, as in `acp-harness sandbox -- make`")
-    if not os.path.isdir(cwd):
-        raise HarnessError("invalid", f"{cwd} is not a folder; give --cwd one that is")
+    cwd = options.workspace(arguments.cwd)
     is_shell_line = len(argv) == 1 and re.search(r"[\s;&|<>$]", argv[0])
     if is_shell_line and not os.path.exists(os.path.join(cwd, argv[0])):
         argv = ["bash", "-c", "--", *argv]

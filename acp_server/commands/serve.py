@@ -22,12 +22,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def main(arguments: argparse.Namespace) -> int:
-    rows = options.rows_of(arguments, "acp")
-    if options.wants_dump(arguments):
-        from harness_core.profiles.dump import dump
-
-        print(dump(rows), end="")
+    if options.dump_if_asked(arguments, "acp"):
         return 0
+    rows = options.rows_of(arguments, "acp")
     input_fd, output_fd = claim_stdio()  # before any plugin is imported
     _raise_open_file_limit()
     with StderrRelay():

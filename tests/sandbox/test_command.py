@@ -15,6 +15,12 @@ def test_streams_and_status_pass_through(harness):
     assert harness.cli("sandbox", "--", "kill -9 $$").returncode == 137
 
 
+def test_a_tilde_that_the_shell_left_in_the_cwd_is_the_home(harness):
+    (project := harness.user_home / "project").mkdir()
+
+    assert harness.cli("sandbox", "--cwd=~/project", "--", "pwd").stdout == f"{project}\n"
+
+
 def test_a_denial_is_explained_and_each_option_lifts_its_own(harness):
     outside = harness.root / "outside"
     outside.mkdir()
