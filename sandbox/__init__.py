@@ -8,7 +8,7 @@ if os.name == "nt":
 from sandbox.backends import GAPS, Report, probe
 from sandbox.denials import explain_denial, is_denial
 from sandbox.policy import MODES, Mode, Policy, SandboxBroken, SandboxUnavailable
-from sandbox.process import Completed, Process
+from sandbox.process import Completed, Process, shell_line
 from sandbox.session import Sandbox
 
 __all__ = [
@@ -25,4 +25,5 @@ __all__ = [
     "explain_denial",
     "is_denial",
     "probe",
+    "shell_line",
 ]

@@ -29,6 +29,11 @@ class Completed(Struct, frozen=True):
     spill_path: str | None = None
 
 
+def shell_line(command: str) -> list[str]:
+    """The argv that runs it. After `--`, a leading dash is not taken for an option of bash."""
+    return ["bash", "-c", "--", command]
+
+
 class Group:
     """A command and the processes that it started, apart from those that called setsid."""
 

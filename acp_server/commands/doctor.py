@@ -29,7 +29,7 @@ from harness_core.providers import retry
 from harness_core.providers.catalog import UNKNOWN_WINDOW
 from harness_core.store.catalog import open_log
 from harness_core.text import well_formed
-from sandbox import GAPS, Sandbox, probe
+from sandbox import GAPS, Sandbox, probe, shell_line
 
 PROVIDER_SECONDS = 60
 LOW_SPACE_BYTES = 100 << 20
@@ -138,7 +138,7 @@ async def _sandbox(root: Scope, cwd: str) -> Finding:
     report = await probe(policy)
     async with aclosing(Sandbox(policy)) as sandbox:
         try:
-            done = await sandbox.run(["bash", "-c", "true"], merge=True, timeout=10)
+            done = await sandbox.run(shell_line("true"), merge=True, timeout=10)
             trouble = done.exit_code != 0 and (done.stdout.decode(errors="replace") or "it failed")
         except OSError as error:
             trouble = str(error)

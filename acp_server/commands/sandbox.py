@@ -14,7 +14,15 @@ from acp_server.signals import on_ending_signals
 from harness_core.errors import HarnessError
 from harness_core.kernel import Scope
 from harness_core.plugins.confinement import POLICY
-from sandbox import Process, Sandbox, SandboxBroken, SandboxUnavailable, explain_denial, probe
+from sandbox import (
+    Process,
+    Sandbox,
+    SandboxBroken,
+    SandboxUnavailable,
+    explain_denial,
+    probe,
+    shell_line,
+)
 
 NO_SANDBOX, NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 125, 126, 127, 128
 CHUNK = 1 << 16
@@ -38,7 +46,7 @@ def main(arguments: argparse.Namespace) -> int:
     cwd = options.workspace(arguments.cwd)
     is_shell_line = len(argv) == 1 and re.search(r"[\s;&|<>$]", argv[0])
     if is_shell_line and not os.path.exists(os.path.join(cwd, argv[0])):
-        argv = ["bash", "-c", "--", *argv]
+        argv = shell_line(argv[0])
     root = options.start(arguments, options.rows_of(arguments, "acp"))
     try:
         return asyncio.run(_run(root, cwd, argv))

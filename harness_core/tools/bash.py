@@ -28,7 +28,7 @@ from harness_core.tools.escalation import (
     sandbox_for,
     wider_policy,
 )
-from sandbox import Completed, Policy, explain_denial
+from sandbox import Completed, Policy, explain_denial, shell_line
 
 KEPT_OUTPUT_BYTES = 64_000
 
@@ -85,7 +85,7 @@ def _asks(call: Call[Arguments]) -> str | None:
 async def _run(call: Call[Arguments]) -> Result:
     if "\0" in call.arguments.command:
         raise ToolError("BAD_ARGUMENTS", "a command cannot hold NUL", r"write it as printf '\0'")
-    argv = ["bash", "-c", "--", call.arguments.command]
+    argv = shell_line(call.arguments.command)
     try:
         return await (_background if call.arguments.run_in_background else _foreground)(call, argv)
     except OSError as error:

@@ -13,7 +13,7 @@ from harness_core.plugins.hooks.file import Hook, HookFile
 from harness_core.plugins.hooks.matching import rule_applies
 from harness_core.plugins.hooks.payloads import Json, common_fields
 from harness_core.plugins.hooks.protection import Seal, is_plain_python, policy_for_hooks
-from sandbox import Completed
+from sandbox import Completed, shell_line
 
 MAX_OUTPUT_BYTES = 8 << 20
 _GATES = ("UserPromptSubmit", "PreToolUse", "PermissionRequest")
@@ -120,7 +120,7 @@ class Runner:
 
     async def _execute(self, hook: Hook, fields: Json) -> Completed:
         file, cwd = self.file, self._session.cwd
-        argv = ["bash", "-c", "--", hook.command]
+        argv = shell_line(hook.command)
         if hook.args is not None:
             argv = [file.expand(word, cwd) for word in (hook.command, *hook.args)]
         env = file.variables(cwd) | {"PYTHONDONTWRITEBYTECODE": "1"}

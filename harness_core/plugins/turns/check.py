@@ -23,7 +23,7 @@ from harness_core.api import (
 )
 from harness_core.plugins.turns.conditions import Judge, Unmet, require, to_its_end
 from harness_core.plugins.turns.globs import Globs
-from sandbox import explain_denial
+from sandbox import explain_denial, shell_line
 
 if TYPE_CHECKING:
     from harness_core.plugins.turns.protect import Guard
@@ -76,7 +76,7 @@ async def _run_check(turn: Turn, command: str) -> Unmet | None:
     for each in turn.lineage():
         each.tool_ran = True
     turn.plugin_fields.pop("check", None)  # if this run is cut short, the last one's is stale
-    done = await sandbox.run(["bash", "-c", "--", command], keep=KEPT_OUTPUT_BYTES, merge=True)
+    done = await sandbox.run(shell_line(command), keep=KEPT_OUTPUT_BYTES, merge=True)
     exit_code = 128 + (done.signal or 0) if done.exit_code is None else done.exit_code
     output = done.stdout.decode(errors="replace")
     turn.plugin_fields["check"] = ending = CheckEnd(exit_code, output)
