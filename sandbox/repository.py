@@ -5,7 +5,7 @@ its target points back.
 """
 
 import os
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 
 from msgspec import Struct
 
@@ -109,11 +109,16 @@ def _open(top: str) -> Repository | None:
     return None
 
 
-def find_repository(cwd: str, hidden: list[str]) -> Repository | None:
+def find_top(cwd: str, hidden: Container[str] = ()) -> str | None:
     """The search stops at a hidden folder: a home that is a repository stays closed."""
     for folder in (cwd, *parents(cwd)):
         if folder == "/" or (folder != cwd and folder in hidden):
             break
         if os.path.lexists(f"{folder}/.git"):
-            return _open(folder)
+            return folder
     return None
+
+
+def find_repository(cwd: str, hidden: Container[str] = ()) -> Repository | None:
+    top = find_top(cwd, hidden)
+    return _open(top) if top else None

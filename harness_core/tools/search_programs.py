@@ -36,7 +36,7 @@ class Query(Struct, frozen=True):
 
 def commands(query: Query, cwd: str) -> list[list[str]]:
     """In order of preference."""
-    repository = find_repository(query.folder, hidden=[])
+    repository = find_repository(query.folder)
     top = repository.top if repository else cwd if within(query.folder, cwd) else query.folder
 
     def shell(*steps: str) -> list[str]:

@@ -6,17 +6,15 @@ import stat
 
 from harness_core.api import logger
 from sandbox import Sandbox
-from sandbox.paths import parents
+from sandbox.paths import parents, within
+from sandbox.repository import find_top
 
 
 def folders_to_root(cwd: str) -> list[str]:
     """From cwd up to the root of its repository; outside a repository, cwd alone."""
     cwd = os.path.realpath(cwd)
-    folders = [cwd, *parents(cwd)]
-    for count, folder in enumerate(folders, 1):
-        if os.access(f"{folder}/.git", os.F_OK):
-            return folders[:count]
-    return [cwd]
+    top = find_top(cwd) or cwd
+    return [folder for folder in (cwd, *parents(cwd)) if within(folder, top)]
 
 
 def spellings(name: str) -> list[str]:
