@@ -24,13 +24,13 @@ from acp_server.client.values import (
     our_fields,
     read,
 )
+from acp_server.wire.jsonrpc import METHOD_NOT_FOUND
 from acp_server.wire.params import META_KEY
 from sandbox import Mode
 
 # -P keeps the current folder, which may be a workspace, off the server's import path.
 SERVE = (sys.executable, "-P", "-m", "acp_server", "serve")
 PROTOCOL_VERSION = 1
-METHOD_NOT_FOUND = -32601
 
 
 class Agent:

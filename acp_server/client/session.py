@@ -32,6 +32,7 @@ from acp_server.client.values import (
     our_fields,
     read,
 )
+from acp_server.wire.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
 from harness_core.errors import HarnessError
 from harness_core.log.events import Event
 from harness_core.store.catalog import open_log
@@ -47,7 +48,8 @@ _WIRE_NAMES = {
     "max_steps": "maxSteps",
     "max_tokens": "maxTokens",
 }
-_REFUSALS = (-32600, -32601, -32602, -32002)
+_UNKNOWN_SESSION = -32002
+_REFUSALS = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, _UNKNOWN_SESSION)
 
 
 class Session:
