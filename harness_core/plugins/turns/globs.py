@@ -1,4 +1,7 @@
-"""Globs as .gitignore reads them, matched one name at a time so that a walk can skip folders."""
+"""Globs as .gitignore reads them, matched one name at a time so that a walk can skip folders.
+
+Unlike the search tools' globs, a match covers all below it, and a doubtful pattern is refused.
+"""
 
 import re
 from collections.abc import Sequence
