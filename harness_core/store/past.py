@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness_core.agent.session import Past, SessionSpec
 from harness_core.errors import HarnessError
 from harness_core.kernel import Scope
-from harness_core.log.events import Event, SandboxMode, TurnEnd, TurnStart
+from harness_core.log.events import Event, Header, SandboxMode, TurnEnd, TurnStart
 from harness_core.plugins.confinement import POLICY
 from harness_core.store.stored import StoredLog
 from sandbox import MODES, Mode
@@ -32,10 +32,16 @@ def fork(log: StoredLog, at_turn: int | None = None) -> Past:
 
 def spec_for(root: Scope, past: Past, *, cwd: str | None, sandbox_given: bool) -> SessionSpec:
     """`sandbox_given`: the operator named a mode, which may be wider than the session had."""
-    header = past.header
-    cwd = cwd or header.cwd
+    cwd = cwd or past.header.cwd
     mode = None if sandbox_given else inherited_mode(root, cwd, past.events)
-    return SessionSpec(cwd, None, header.instructions, mode, header.tools, past=past)
+    return spec_like(past.header, cwd, mode, past)
+
+
+def spec_like(header: Header, cwd: str, mode: Mode | None, past: Past | None) -> SessionSpec:
+    """What the first opener asked for binds a resume, a fork and a replay too."""
+    return SessionSpec(
+        cwd, instructions=header.instructions, sandbox=mode, tools=header.tools, past=past
+    )
 
 
 def inherited_mode(root: Scope, cwd: str, events: Sequence[Event]) -> Mode:

@@ -29,7 +29,6 @@ from harness_core.api import (
     Result,
     Scope,
     Session,
-    SessionSpec,
     StopReason,
     ToolCall,
     Turn,
@@ -42,7 +41,7 @@ from harness_core.plugins.replay.translation import SHELL_SPECIAL, Translation
 from harness_core.profiles.rows import Row
 from harness_core.providers.catalog import VENDORS
 from harness_core.store.catalog import find_log, open_log
-from harness_core.store.past import inherited_mode, resume
+from harness_core.store.past import inherited_mode, resume, spec_like
 from harness_core.store.stored import StoredLog
 from harness_core.text import harmless
 
@@ -180,8 +179,7 @@ async def replay(root: Scope, log: StoredLog, cwd: str, *, sandbox_given: bool) 
                 if session:
                     await session.aclose()
                     past, session = resume(open_log(session.log.location, session.id)), None
-                spec = SessionSpec(cwd, None, header.instructions, mode, header.tools, past=past)
-                session = await open_session(root, spec)
+                session = await open_session(root, spec_like(header, cwd, mode, past))
                 outcome.log = session.log.location
             await _play(session, recorded, script)
             if outcome.difference:
