@@ -17,7 +17,6 @@ from harness_core.providers.wire import (
     StreamedError,
     portable_id,
     replayable,
-    result_text,
     tokens,
 )
 
@@ -186,7 +185,7 @@ class Anthropic(Format):
     def items(self, message: Message) -> list[Json]:
         if message.role == "tool":
             result = {"type": "tool_result", "tool_use_id": portable_id(message.call_id)}
-            return [result | {"content": result_text(message), "is_error": message.is_error}]
+            return [result | {"content": message.content, "is_error": message.is_error}]
         if not (signed := self.own_data(message)):
             return [*_text_blocks(message.content), *map(_tool_use, message.calls)]
         uses = map(_tool_use, message.calls)

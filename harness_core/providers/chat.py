@@ -16,7 +16,6 @@ from harness_core.providers.wire import (
     Reader,
     StreamedError,
     replayable,
-    result_text,
     tokens,
 )
 
@@ -190,8 +189,7 @@ class Chat(Format):
 
     def items(self, message: Message) -> list[Json]:
         if message.role == "tool":
-            text = result_text(message)
-            return [{"role": "tool", "tool_call_id": message.call_id, "content": text}]
+            return [{"role": "tool", "tool_call_id": message.call_id, "content": message.content}]
         item: Json = {"role": message.role, "content": message.content}
         return [item | self._assistant_fields(message) if message.role == "assistant" else item]
 

@@ -15,7 +15,6 @@ from harness_core.providers.wire import (
     StreamedError,
     portable_id,
     replayable,
-    result_text,
     tokens,
 )
 
@@ -172,7 +171,7 @@ class Responses(Format):
     def items(self, message: Message) -> list[Json]:
         if message.role == "tool":
             result = {"type": "function_call_output", "call_id": portable_id(message.call_id)}
-            return [result | {"output": result_text(message)}]
+            return [result | {"output": message.content}]
         calls = map(_function_call, message.calls)
         if own := self.own_data(message):
             return [item | next(calls) if item["type"] == "function_call" else item for item in own]

@@ -221,10 +221,6 @@ def portable_id(call_id: str | None) -> str:
     return given if plain[:40] == given else f"{plain[-31:]}_{crc32(given.encode()):08x}"
 
 
-def result_text(message: Message) -> str:
-    return message.content if message.content.strip() else "(no output)"
-
-
 def tokens(usage: object, *path: str) -> int | None:
     """The count at `path`. An odd one is unknown, and no reason to lose the reply."""
     for key in path:
