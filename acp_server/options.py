@@ -156,7 +156,8 @@ def dump_if_asked(arguments: argparse.Namespace, default_profile: str) -> bool:
     if asked:
         from harness_core.profiles.dump import dump
 
-        print(dump(rows_of(arguments, default_profile)), end="")
+        text = dump(rows_of(arguments, default_profile))
+        sys.stdout.buffer.write(text.encode(errors="surrogateescape"))  # TOML is UTF-8 anywhere
     return bool(asked)
 
 

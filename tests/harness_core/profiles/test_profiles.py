@@ -63,6 +63,16 @@ def test_a_dump_is_a_patch_that_reproduces_it(harness, profile):
     assert "# from built-in bundles/core.toml, --network" in text or profile == "review"
 
 
+def test_a_dump_is_utf8_in_any_locale(harness):
+    patch = harness.patch('[[rows]]\nid = "prompt"\nconfig = { text = "Sois pr\\u00e9cis" }')
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    _, rows = dumped(harness, *patch, "--model", "modèle", env=ascii_only)
+
+    assert rows["prompt"]["config"]["text"] == "Sois précis"
+    assert rows["provider"]["config"]["model"] == "modèle"
+
+
 def test_a_dump_holds_no_secret(harness):
     patch = '[[rows]]\nid = "x"\nplugin = "x"\ndisabled = true\nconfig = '
     patch += '{ api_key = "hunter2", command = ["x", "--api-key", "hunter2", "--token=hunter2"] }'
