@@ -25,12 +25,11 @@ from acp_server.client.values import (
     read,
 )
 from acp_server.wire.jsonrpc import METHOD_NOT_FOUND
-from acp_server.wire.params import META_KEY
+from acp_server.wire.params import META_KEY, PROTOCOL_VERSION
 from sandbox import Mode
 
 # -P keeps the current folder, which may be a workspace, off the server's import path.
 SERVE = (sys.executable, "-P", "-m", "acp_server", "serve")
-PROTOCOL_VERSION = 1
 
 
 class Agent:

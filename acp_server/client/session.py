@@ -32,7 +32,12 @@ from acp_server.client.values import (
     our_fields,
     read,
 )
-from acp_server.wire.jsonrpc import INVALID_PARAMS, INVALID_REQUEST, METHOD_NOT_FOUND
+from acp_server.wire.jsonrpc import (
+    INVALID_PARAMS,
+    INVALID_REQUEST,
+    METHOD_NOT_FOUND,
+    UNKNOWN_SESSION,
+)
 from harness_core.errors import HarnessError
 from harness_core.log.events import Event
 from harness_core.store.catalog import open_log
@@ -48,8 +53,7 @@ _WIRE_NAMES = {
     "max_steps": "maxSteps",
     "max_tokens": "maxTokens",
 }
-_UNKNOWN_SESSION = -32002
-_REFUSALS = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, _UNKNOWN_SESSION)
+_REFUSALS = (INVALID_REQUEST, METHOD_NOT_FOUND, INVALID_PARAMS, UNKNOWN_SESSION)
 
 
 class Session:

@@ -12,12 +12,13 @@ from acp_server.wire import outgoing, params
 from acp_server.wire.jsonrpc import (
     INVALID_REQUEST,
     METHOD_NOT_FOUND,
+    UNKNOWN_SESSION,
     Connection,
     Json,
     RequestId,
     RpcError,
 )
-from acp_server.wire.params import META_KEY, read
+from acp_server.wire.params import META_KEY, PROTOCOL_VERSION, read
 from harness_core.agent.seams import MCP_TRANSPORTS, SANDBOX_REPORT, TURN_OPTIONS
 from harness_core.agent.session import Session, SessionSpec, open_session
 from harness_core.agent.turn import Turn
@@ -25,7 +26,6 @@ from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
 from harness_core.text import clip
 
-PROTOCOL_VERSION = 1
 MAX_SESSIONS = 2_000
 OPENING_GRACE_SECONDS = 0.4
 
@@ -164,5 +164,5 @@ class Agent:
         if session_id not in self._sessions:
             problem = f"unknown session {clip(session_id, 100)!r}; open one with session/new"
             data = {"kind": "unknown_session", "retryable": False}
-            raise RpcError(outgoing.UNKNOWN_SESSION, problem, data)
+            raise RpcError(UNKNOWN_SESSION, problem, data)
         return self._sessions[session_id]

@@ -4,7 +4,14 @@ import os
 from typing import Any
 
 from acp_server.wire.framing import MAX_OUTGOING, encode
-from acp_server.wire.jsonrpc import INTERNAL_ERROR, INVALID_PARAMS, Connection, Json, RpcError
+from acp_server.wire.jsonrpc import (
+    AUTH_REQUIRED,
+    INTERNAL_ERROR,
+    INVALID_PARAMS,
+    Connection,
+    Json,
+    RpcError,
+)
 from acp_server.wire.params import META_KEY
 from harness_core.agent.seams import HEARTBEAT, SAID
 from harness_core.agent.session import Session
@@ -14,8 +21,6 @@ from harness_core.errors import HarnessError
 from harness_core.log.messages import Message
 from harness_core.text import storable
 
-AUTH_REQUIRED = -32000
-UNKNOWN_SESSION = -32002
 FAILED_AFTER_TOOLS = -32010  # parents resend a prompt after -32603, which would repeat effects
 
 CHUNK_CHARACTERS = 10_000  # a character takes six bytes at most once escaped

@@ -8,6 +8,7 @@ from harness_core.errors import HarnessError
 from harness_core.validation import Strict, validate
 from sandbox import Mode
 
+PROTOCOL_VERSION = 1
 META_KEY = "acp-harness"
 
 T = TypeVar("T")
