@@ -16,13 +16,12 @@ import msgspec
 from acp_server import options
 from acp_server.wire.framing import encode
 from acp_server.wire.stdio import claim_stdio
-from harness_core.agent.seams import HOME, LOOP, MODEL, STORE
+from harness_core.agent.seams import HOME, LOOP, MODEL, POLICY, STORE
 from harness_core.agent.session import SessionSpec, open_session
 from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
 from harness_core.log.events import FORMAT_VERSION, Event, Header, TurnStart
 from harness_core.log.session_log import now
-from harness_core.plugins.confinement import POLICY
 from harness_core.profiles.boot import boot, import_plugin
 from harness_core.profiles.rows import Row
 from harness_core.providers import retry

@@ -11,9 +11,9 @@ from contextlib import aclosing, suppress
 
 from acp_server import options
 from acp_server.signals import on_ending_signals
+from harness_core.agent.seams import POLICY
 from harness_core.errors import HarnessError
 from harness_core.kernel import Scope
-from harness_core.plugins.confinement import POLICY
 from sandbox import (
     Process,
     Sandbox,

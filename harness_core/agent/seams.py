@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
 from harness_core.kernel import Key, Observed, Registry, Waterfall
@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from harness_core.log.events import Event, Header
     from harness_core.log.messages import Message, StopReason
     from harness_core.log.session_log import Writer
-    from sandbox import Report, Sandbox
+    from sandbox import Policy, Report, Sandbox
 
 
 class LogStore(Protocol):
@@ -30,6 +30,12 @@ MCP_TRANSPORTS: Registry[str] = Registry("mcp-transports")  # those that a sessi
 STORE: Key[LogStore] = Key("store")
 LOOP: Key[Callable[[Turn], Awaitable[StopReason]]] = Key("loop")
 APPROVAL: Key[Callable[[Call[Any], str], Awaitable[Answer]]] = Key("approval")
+# The profile's policy for a given cwd.
+POLICY: Key[Callable[[str], Policy]] = Key("policy")
+# For a given cwd, paths that the model must not change even if they lie inside it.
+UNWRITABLE: Registry[Callable[[str], Iterable[str]]] = Registry("unwritable")
+# For a given cwd, paths that it may read even if they lie in a hidden folder.
+READABLE: Registry[Callable[[str], Iterable[str]]] = Registry("readable")
 
 # Awaited in load order as a session opens; each may fill `session.scope`, or raise to refuse.
 SESSION_START: Registry[Callable[[Session], Awaitable[None]]] = Registry("session-start")

@@ -1,34 +1,30 @@
 """Gives each session its sandbox. Where none works, the session does not start."""
 
 import os
-from collections.abc import Callable, Iterable
 
 import msgspec
 
 from harness_core.agent.seams import (
     HOME,
+    POLICY,
+    READABLE,
     SANDBOX,
     SANDBOX_REPORT,
     SECRET_ENV,
     SESSION_START,
     TURN,
+    UNWRITABLE,
 )
 from harness_core.agent.session import Session
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError
-from harness_core.kernel import Key, Next, Plugin, Registry, Scope
+from harness_core.kernel import Key, Next, Plugin, Scope
 from harness_core.log.events import Denial, SandboxMode
 from harness_core.log.messages import StopReason
 from harness_core.text import well_formed
 from harness_core.validation import Strict
 from sandbox import MODES, Mode, Policy, Sandbox, probe
 
-# The profile's policy for a given cwd.
-POLICY: Key[Callable[[str], Policy]] = Key("policy")
-# For a given cwd, paths that the model must not change even if they lie inside it.
-UNWRITABLE: Registry[Callable[[str], Iterable[str]]] = Registry("unwritable")
-# For a given cwd, paths that it may read even if they lie in a hidden folder.
-READABLE: Registry[Callable[[str], Iterable[str]]] = Registry("readable")
 _WORKSPACE: Key[tuple[int, int] | None] = Key("workspace")
 
 

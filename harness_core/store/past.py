@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from harness_core.agent.seams import POLICY
 from harness_core.agent.session import Past, SessionSpec
 from harness_core.errors import HarnessError
 from harness_core.kernel import Scope
 from harness_core.log.events import Event, Header, SandboxMode, TurnEnd, TurnStart
-from harness_core.plugins.confinement import POLICY
 from harness_core.store.stored import StoredLog
 from sandbox import MODES, Mode
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from harness_core.api import (
     HOME,
     PROMPT,
+    READABLE,
     SANDBOX,
     SESSION_START,
     TOOLS,
@@ -22,7 +23,6 @@ from harness_core.api import (
     clip,
     suggest,
 )
-from harness_core.plugins.confinement import READABLE
 from harness_core.plugins.guidance import folders_to_root
 
 if TYPE_CHECKING:

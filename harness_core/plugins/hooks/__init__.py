@@ -5,8 +5,17 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from harness_core.api import APPROVAL, SANDBOX, SESSION_START, Key, Plugin, Scope, Session, Strict
-from harness_core.plugins.confinement import UNWRITABLE
+from harness_core.api import (
+    APPROVAL,
+    SANDBOX,
+    SESSION_START,
+    UNWRITABLE,
+    Key,
+    Plugin,
+    Scope,
+    Session,
+    Strict,
+)
 from harness_core.plugins.hooks.attachment import Attachment
 from harness_core.plugins.hooks.file import Dialect, HookFile, read_hooks
 from harness_core.plugins.hooks.protection import protected_paths
