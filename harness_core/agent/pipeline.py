@@ -126,8 +126,7 @@ def _denied(call: Call[Any], by: Literal["hook", "guard", "parent"], reason: str
 async def _execute(call: Call[Any] | Refused) -> Result:
     if isinstance(call, Refused):
         return call.result
-    for turn in call.turn.lineage():
-        turn.tool_ran = True
+    call.turn.note_effects()
     try:
         return await call.session.scope.run(EXECUTE_TOOL, call, _run_body)
     except ToolError as error:

@@ -80,6 +80,11 @@ class Turn:
         for turn in self.lineage():
             turn.usage = turn.usage + usage if turn.usage else usage
 
+    def note_effects(self) -> None:
+        """Something is about to run, so sending the prompt again might repeat it."""
+        for turn in self.lineage():
+            turn.tool_ran = True
+
     def lineage(self) -> Iterator[Turn]:
         """This turn, then the turns whose subagent it is."""
         yield self

@@ -73,8 +73,7 @@ async def _run_check(turn: Turn, command: str) -> Unmet | None:
     log, sandbox = turn.session.log, turn.session.scope.get(SANDBOX)
     log.append(CheckStart(command))
     await log.flush()
-    for each in turn.lineage():
-        each.tool_ran = True
+    turn.note_effects()
     turn.plugin_fields.pop("check", None)  # if this run is cut short, the last one's is stale
     done = await sandbox.run(shell_line(command), keep=KEPT_OUTPUT_BYTES, merge=True)
     exit_code = 128 + (done.signal or 0) if done.exit_code is None else done.exit_code
