@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import msgspec
 
@@ -17,20 +17,18 @@ from harness_core.log.events import (
     RequestEnd,
     RequestStart,
 )
-from harness_core.log.messages import Message, Opaque, ToolCall, Usage
+from harness_core.log.messages import DeltaKind, Finish, Message, Opaque, ToolCall, Usage
 from harness_core.log.state import Request
 from harness_core.text import well_formed
 
 if TYPE_CHECKING:
     from harness_core.agent.turn import Turn
 
-DeltaKind = Literal["text", "reasoning", "arguments"]
-
 
 class Reply(msgspec.Struct, frozen=True):
     """A complete reply. Its strings are well formed."""
 
-    finish: Literal["stop", "length", "refusal"]
+    finish: Finish
     text: str = ""
     reasoning: str = ""
     calls: tuple[ToolCall, ...] = ()

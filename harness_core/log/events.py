@@ -2,7 +2,15 @@
 
 from typing import Any, ClassVar, Literal
 
-from harness_core.log.messages import Message, Record, StopReason, ToolSchema, Usage
+from harness_core.log.messages import (
+    DeltaKind,
+    Finish,
+    Message,
+    Record,
+    StopReason,
+    ToolSchema,
+    Usage,
+)
 
 FORMAT_VERSION = 1
 
@@ -115,7 +123,7 @@ class RequestStart(Essential, frozen=True):
 
 
 class DeltaRun(Record, frozen=True):
-    kind: Literal["text", "reasoning", "arguments"]
+    kind: DeltaKind
     parts: list[str]
 
 
@@ -130,7 +138,7 @@ class RequestEnd(Essential, frozen=True):
     """How the attempt ended; with neither `finish` nor `error`, it was cancelled."""
 
     TYPE = "request/end"
-    finish: Literal["stop", "length", "refusal"] | None = None
+    finish: Finish | None = None
     error: Failure | None = None
     usage: Usage | None = None
 

@@ -4,6 +4,8 @@ from typing import Any, Literal
 
 import msgspec
 
+Finish = Literal["stop", "length", "refusal"]  # of one reply
+DeltaKind = Literal["text", "reasoning", "arguments"]
 StopReason = Literal["end_turn", "max_tokens", "max_turn_requests", "refusal", "cancelled"]
 
 

@@ -22,11 +22,12 @@ from harness_core.log.events import (
 from harness_core.log.messages import Message
 from harness_core.log.state import LogState, Node
 
-_NOT_STARTED = "TOOL_NOT_STARTED", "This call was not started: the turn ended before it."
-_OUTCOME_UNKNOWN = (
-    "TOOL_OUTCOME_UNKNOWN",
-    "This call was interrupted, so its outcome is unknown. Check its effects before repeating it.",
-)
+# By its code, what the model is told of a call that has no result of its own.
+UNFINISHED = {
+    "TOOL_NOT_STARTED": "This call was not started: the turn ended before it.",
+    "TOOL_OUTCOME_UNKNOWN": "This call was interrupted, so its outcome is unknown. "
+    "Check its effects before repeating it.",
+}
 
 
 class Writer(Protocol):
@@ -77,7 +78,8 @@ class SessionLog:
         """Answer the calls that a cancel, a failure or a crash left open, and close the step."""
         state = self.state
         for call_id, started in list(state.open_calls.items()):
-            code, text = _OUTCOME_UNKNOWN if started else _NOT_STARTED
+            code = "TOOL_OUTCOME_UNKNOWN" if started else "TOOL_NOT_STARTED"
+            text = UNFINISHED[code]
             if not started:
                 self.append(ToolStart(call_id, self._name_of(call_id)))
             self.append(ToolResult(Message("tool", text, call_id=call_id, is_error=True), code))

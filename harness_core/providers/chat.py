@@ -8,8 +8,8 @@ import msgspec
 
 from harness_core.api import Draft, Message, Request, Usage
 from harness_core.log.events import RequestHeader
+from harness_core.log.messages import Finish
 from harness_core.providers.wire import (
-    Finish,
     Format,
     Json,
     PartialCall,

@@ -4,22 +4,20 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from typing import Any, ClassVar, Generic, Literal, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 from zlib import crc32
 
 import msgspec
 
-from harness_core.agent.model import DeltaKind
 from harness_core.api import Draft, Message, Reply, Request, ToolCall, parse_json, well_formed
 from harness_core.log.events import RequestHeader
-from harness_core.log.messages import Opaque
+from harness_core.log.messages import DeltaKind, Finish, Opaque
 
 MAX_REPLY_BYTES = 32 << 20
 MAX_CALLS = 256
 BYTES_PER_DELTA = 48  # what keeping one costs beside its text
 
 Json = dict[str, Any]
-Finish = Literal["stop", "length", "refusal"]
 E = TypeVar("E")
 
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_-]")

@@ -5,9 +5,8 @@ from collections.abc import Iterable
 import msgspec
 
 from harness_core.api import Reply, events
+from harness_core.log.session_log import UNFINISHED
 
-# Calls that a cancel or a crash cut off have no result to compare, and are not run.
-_UNFINISHED = ("TOOL_NOT_STARTED", "TOOL_OUTCOME_UNKNOWN")
 # Other failures come from the provider, the clock or the machine, and need not recur.
 _REPEATABLE_ERRORS = ("check_failed", "output_invalid")
 
@@ -45,7 +44,7 @@ def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
                 turns[-1].replies[-1] = Reply(finish, message.content, "", message.calls)
             case events.ToolStart(arguments=dict()):
                 turns[-1].rewritten.add(event.data.call_id)
-            case events.ToolResult(message=message) if event.data.code not in _UNFINISHED:
+            case events.ToolResult(message=message) if event.data.code not in UNFINISHED:
                 turns[-1].results[message.call_id or ""] = event.data
             case events.TurnEnd(error=None) if event.data.limit in (None, "maxSteps"):
                 stop = event.data.stop_reason
@@ -58,6 +57,7 @@ def recorded_turns(log: Iterable[events.Event]) -> list[RecordedTurn]:
 
 
 def _finished(turn: RecordedTurn) -> Iterable[Reply]:
+    """Calls that a cancel or a crash cut off have no result to compare, and are not run."""
     for reply in turn.replies:
         calls = tuple(call for call in reply.calls if call.id in turn.results)
         if calls or not reply.calls:
