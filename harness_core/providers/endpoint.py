@@ -6,8 +6,8 @@ from base64 import b64encode
 import httpx
 import msgspec
 
+from harness_core.providers.formats import Format
 from harness_core.providers.network import proxy_for, transport_to
-from harness_core.providers.wire import Format
 
 MAX_QUOTED_CHARACTERS = 600
 

@@ -15,7 +15,7 @@ from harness_core.api import HarnessError
 from harness_core.errors import ErrorKind
 from harness_core.providers.catalog import VENDORS
 from harness_core.providers.endpoint import Endpoint
-from harness_core.providers.wire import BadStream, tokens
+from harness_core.providers.formats import BadStream, tokens
 
 # All are searched for in the whole error object, in lower case.
 _SPENT = re.compile(

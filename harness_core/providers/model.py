@@ -10,8 +10,8 @@ import httpx
 from harness_core.api import Draft, Reply, Request
 from harness_core.providers import failures
 from harness_core.providers.endpoint import Endpoint
+from harness_core.providers.formats import BadStream, Format, Reader, StreamedError
 from harness_core.providers.sse import EventParser
-from harness_core.providers.wire import BadStream, Format, Reader, StreamedError
 
 MAX_ERROR_BYTES = 64 << 10
 # After the last event: long enough for the body's end, which lets the connection be used again.

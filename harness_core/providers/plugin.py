@@ -21,7 +21,7 @@ from harness_core.api import (
 )
 from harness_core.providers import tls
 from harness_core.providers.catalog import COMPATIBLE, VENDORS, context_window
-from harness_core.providers.wire import Format
+from harness_core.providers.formats import Format
 
 Tokens = Annotated[int, Meta(gt=0)]
 Seconds = Annotated[float, Meta(gt=0, le=86_400)]

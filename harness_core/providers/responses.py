@@ -7,7 +7,7 @@ import msgspec
 from harness_core.api import Draft, Message, Request, ToolCall, Usage, well_formed
 from harness_core.log.events import RequestHeader
 from harness_core.log.messages import Finish
-from harness_core.providers.wire import (
+from harness_core.providers.formats import (
     BadStream,
     Format,
     Json,

@@ -2,7 +2,7 @@
 
 from codecs import BOM_UTF8
 
-from harness_core.providers.wire import BadStream
+from harness_core.providers.formats import BadStream
 
 MAX_EVENT_BYTES = 16 << 20
 
