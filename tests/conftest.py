@@ -2,6 +2,7 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 import time
@@ -16,6 +17,11 @@ from conformance.model import ScriptedModel
 
 EXECUTABLE = str(Path(sys.executable).with_name("acp-harness"))
 INHERITED = ("PATH", "LANG", "PYENV_ROOT", "LD_LIBRARY_PATH")
+
+
+def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, which every child would inherit.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 def wait_until(condition, timeout=20):
