@@ -78,7 +78,7 @@ class Database:
     def _connect(self, mode: str) -> sqlite3.Connection:
         self._file, uri = files.identity(self.path), f"file:{quote(os.fsencode(self.path))}"
         return sqlite3.connect(
-            f"{uri}?mode={mode}", BUSY_SECONDS, uri=True, check_same_thread=False
+            f"{uri}?mode={mode}", timeout=BUSY_SECONDS, uri=True, check_same_thread=False
         )
 
     def _set_up(self) -> sqlite3.Connection:

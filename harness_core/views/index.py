@@ -92,7 +92,7 @@ def _path(home: str, kind: Kind) -> str:
 
 def _ask(home: str, kind: Kind, question: Callable[[sqlite3.Connection], T]) -> T:
     def answer(path: str) -> T:
-        with closing(sqlite3.connect(path, BUSY_SECONDS)) as index, index:
+        with closing(sqlite3.connect(path, timeout=BUSY_SECONDS)) as index, index:
             index.executescript(_SETUP)
             index.execute("BEGIN IMMEDIATE")
             with database_at(os.path.join(home, DATABASE_NAME)).held():
