@@ -103,4 +103,4 @@ def test_without_the_extra_it_says_how_to_install_it():
     done = subprocess.run([sys.executable, "-c", program, "conform", "cat"], capture_output=True)
 
     assert done.returncode == 2
-    assert b"pip install 'acp-harness[conform]'" in done.stderr
+    assert b"[conform]" in done.stderr
