@@ -17,6 +17,7 @@ from harness_core.api import (
     Answer,
     Call,
     Decision,
+    Key,
     Message,
     ModelCall,
     Next,
@@ -40,6 +41,8 @@ MAX_STOP_BLOCKS = 8
 
 Stop = StopReason | None
 
+_ATTACHMENT: Key["Attachment"] = Key("hook-attachment")
+
 
 class Attachment:
     def __init__(self, session: Session, runner: Runner) -> None:
@@ -55,6 +58,7 @@ class Attachment:
 
     def attach(self) -> None:
         scope = self._session.scope
+        scope.provide(_ATTACHMENT, self)
         scope.add(TURN, self._on_turn)
         scope.add(PRE_STEP, self._before_step)
         scope.add(REQUEST, self._before_request)
@@ -88,7 +92,7 @@ class Attachment:
             if refusal := self._halt or _joined(each.block for each in said):
                 self._runner.notes = earlier
         if refusal:
-            _report(turn, refusal)
+            self._end_with(turn, refusal)
             return "refusal"
         stop = await proceed(turn)
         if stop == "refusal":  # the model forgets this turn, and so the notes that it carried
@@ -101,9 +105,14 @@ class Attachment:
 
     async def _before_step(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
         if self._halt:  # not `refusal`, which would make the model forget what its tools did
-            _report(turn, self._halt)
+            self._end_with(turn, self._halt)
             return "max_turn_requests"
         return await proceed(turn)
+
+    def _end_with(self, turn: Turn, reason: str) -> None:
+        _report(turn, reason)
+        if caller := self._session.spec.caller:  # else its caller would do what it may not
+            caller.session.scope.get(_ATTACHMENT)._halt = reason
 
     async def _before_request(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
         if call.start.purpose == "summary":

@@ -203,6 +203,17 @@ def test_continue_false_halts_the_turn_and_not_the_session(harness, hooks, event
     assert session.prompt()["stopReason"] == "end_turn"
 
 
+def test_a_halt_in_a_subagent_halts_its_caller(harness, hooks):
+    harness.model.will(call("subagent", prompt="Go."), bash("true"), bash("touch ran"))
+    halt = hooks.prints(**{"continue": False, "stopReason": "Frozen"})
+    session = hooks.session(PostToolUse=[hooks.group(halt, matcher="Bash")])
+
+    result = session.prompt()
+
+    assert (result["stopReason"], result["limit"]) == ("max_turn_requests", "hooks")
+    assert (len(harness.model.requests), ran(harness)) == (2, False)
+
+
 def test_an_async_hook_holds_nothing_up_and_reports_later(harness, hooks):
     late = "until test -e go; do sleep 0.01; done; " + hooks.answers(additionalContext="Late news")
     harness.model.will(bash("true"), say("Done."))
