@@ -1,5 +1,6 @@
 """The whole check of one agent: explore, shrink, report."""
 
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -27,6 +28,7 @@ class NoSession(Exception):
 
 
 def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> Findings:
+    _clean_up_when_stopped()
     findings = Findings()
     findings.add(first := replay(subject, _ONE_TURN))
     if not first.judge.valid_responses:  # it does not speak ACP at all
@@ -57,6 +59,7 @@ def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> F
 
 
 def examine_again(subject: Subject, steps: list[Step]) -> Findings:
+    _clean_up_when_stopped()
     findings = Findings()
     findings.add(replay(subject, steps))
     return findings
@@ -68,6 +71,12 @@ def conclude(findings: Findings, junit: Path | None = None) -> int:
     if junit:
         junit.write_bytes(report.junit(findings))
     return 1 if findings.breaches else 0
+
+
+def _clean_up_when_stopped() -> None:
+    """Unwind as for Ctrl-C. The agent has a session of its own, which no signal to us reaches."""
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
 
 
 def _say(message: str) -> None:

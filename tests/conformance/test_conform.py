@@ -1,9 +1,13 @@
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
+
+from conformance.suite.stage import processes_in
 
 BROKEN_SERVER = [sys.executable, Path(__file__).with_name("broken_server.py")]
 
@@ -76,6 +80,21 @@ def test_a_program_that_is_no_agent_fails_at_once(harness):
 
     assert done.returncode == 1
     assert "Usage: frobnicate" in done.stdout
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
+def test_an_interrupted_run_leaves_no_agent_and_no_folder(harness, number):
+    scratch = harness.root / "scratch"
+    argv = [harness.executable, "conform", f"--home={scratch}", "--", "sleep", "300"]
+    with subprocess.Popen(argv) as conform:
+        harness.wait_until(lambda: processes_in(scratch))
+        time.sleep(0.5)  # past the start, into the wait for a response
+
+        conform.send_signal(number)
+
+    assert conform.returncode == 130
+    assert not processes_in(scratch)
+    assert not any(scratch.iterdir())
 
 
 @pytest.mark.parametrize(
