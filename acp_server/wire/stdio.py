@@ -12,7 +12,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 
-READ_SIZE = 256 * 1024
+READ_SIZE = 64 * 1024  # for a larger buffer, malloc maps and unmaps memory at each read
 MAX_BACKLOG = 64 * 1024 * 1024
 LAST_BUFFER = 1024 * 1024
 PATIENCE_SECONDS = 0.15

@@ -90,7 +90,7 @@ def deltas(stage: Stage) -> list[float]:
 def cancel(stage: Stage) -> list[float]:
     with stage.start() as agent:
         session, times = agent.session(), []
-        for _ in range(11):
+        for _ in range(31):
             pending = agent.begin(session, Plan(words=SLOW_WORDS, delay=0.02))
             stage.await_stream(pending.plan)
             time.sleep(0.15)

@@ -15,6 +15,7 @@ import httpx
 MAX_IDLE_CONNECTIONS = 128
 KEEP_ALIVE_SECONDS = 30
 MAX_HEAD_BYTES = 1 << 20
+READ_SIZE = 1 << 18
 
 
 class DirectTransport(httpx.AsyncBaseTransport):
@@ -22,6 +23,8 @@ class DirectTransport(httpx.AsyncBaseTransport):
 
     def __init__(self, host: str, port: int, tls: SSLContext | None) -> None:
         self._host, self._port, self._tls = host, port, tls
+        # All connections read into this one: asyncio's own maps and unmaps memory at each read.
+        self.buffer = memoryview(bytearray(READ_SIZE))
         self._idle: dict[_Connection, asyncio.TimerHandle] = {}
 
     async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
@@ -66,7 +69,7 @@ class DirectTransport(httpx.AsyncBaseTransport):
         return connection
 
 
-class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
+class _Connection(asyncio.BufferedProtocol, httpx.AsyncByteStream):
     """One request at a time. While a response is open, this is also its body."""
 
     def __init__(self, pool: DirectTransport) -> None:
@@ -150,16 +153,19 @@ class _Connection(asyncio.Protocol, httpx.AsyncByteStream):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
 
-    def data_received(self, data: bytes) -> None:
+    def get_buffer(self, sizehint: int) -> memoryview:
+        return self._pool.buffer
+
+    def buffer_updated(self, nbytes: int) -> None:
         if self._complete or self._parser is None:  # such as a 408 on an idle connection
             return self.close()
         self.answered = True
         try:
-            self._parser.feed_data(data)
+            self._parser.feed_data(self._pool.buffer[:nbytes])
         except (httptools.HttpParserError, httptools.HttpParserUpgrade):
             self._problem = "the answer is not HTTP"
             return self.close()
-        self._head_bytes = 0 if self._chunks else self._head_bytes + len(data)
+        self._head_bytes = 0 if self._chunks else self._head_bytes + nbytes
         if self._head_bytes > MAX_HEAD_BYTES:
             self._problem = f"the response's headers are over {MAX_HEAD_BYTES >> 20} MiB"
             return self.close()
