@@ -224,3 +224,13 @@ def test_a_failure_changes_its_code_once_a_tool_has_run(harness):
     assert "usage" not in before.data
     assert after.data["usage"] == {"inputTokens": 10, "outputTokens": 5}
     assert session.text == ""
+
+
+def test_a_session_past_the_limit_is_refused_until_one_is_closed(harness):
+    server = harness.serve()
+    sessions = [server.new_session() for _ in range(2_000)]
+
+    with pytest.raises(RpcError, match="2000 sessions are open"):
+        server.new_session()
+    sessions[0].close()
+    assert server.new_session().id

@@ -1,4 +1,5 @@
 import json
+import tracemalloc
 
 import pytest
 from hypothesis import given, settings
@@ -139,3 +140,15 @@ def test_any_line_gets_at_most_one_well_formed_frame(line):
     for frame in written:
         assert len(frame.decode().splitlines()) == 1
         assert json.loads(frame).keys() in ({"jsonrpc", "id", key} for key in ("result", "error"))
+
+
+def test_an_endless_line_is_dropped_as_it_comes_within_a_cap_on_memory():
+    framer, piece = LineFramer(), b"x" * 65_536
+    tracemalloc.start()
+    try:
+        assert not any(framer.feed(piece) for _ in range(10 * MAX_INCOMING // len(piece)))
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * MAX_INCOMING
+    assert framer.feed(b"\n{}\n") == [Oversized(b"x" * 4_096), b"{}"]
