@@ -78,8 +78,9 @@ async def _search(
         async with asyncio.timeout(SECONDS):
             complete = await _collect(sandbox, query, glob, cwd, hits)
             if not complete:  # which hits fall within the cap must not depend on a race
-                hits.clear()
-                await _collect(sandbox, structs.replace(query, in_order=True), glob, cwd, hits)
+                first: list[Hit] = []
+                await _collect(sandbox, structs.replace(query, in_order=True), glob, cwd, first)
+                hits = first
         note = None if complete else "there are more; narrow the pattern or the path"
     except TimeoutError:
         note = f"stopped after {SECONDS} s; narrow the path"

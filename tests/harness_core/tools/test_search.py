@@ -4,6 +4,8 @@ import subprocess
 
 import pytest
 
+from conformance.model import call, say
+
 FILES = {
     ".gitignore": "*.log\nvendor/\n/src/deep/made.py\n",
     ".ignore": "skipped.txt\n",
@@ -144,3 +146,22 @@ def test_no_glob_takes_exponential_time(agent, harness):
     assert agent.use("glob", pattern="*a" * 60 + "b*") == "No matches."
     assert agent.use("glob", pattern="?b/" + "**/a/" * 30 + "*") == "No matches."
     assert "too many" in agent.use("glob", pattern="{a,b}" * 100)
+
+
+def test_hits_survive_a_timeout_while_a_capped_search_is_repeated_in_order(harness):
+    slow_when_sorting = r"""#!/bin/sh
+case "$*" in *--sort*) exec sleep 300;; esac
+for n in $(seq 200); do printf './file-%s\0' "$n"; done
+"""
+    harness.write("bin/rg", slow_when_sorting).chmod(0o755)
+    impatient = harness.plugin(
+        "from harness_core.api import Plugin\n"
+        "from harness_core.tools import search\n"
+        "PLUGIN = Plugin(lambda scope, config: setattr(search, 'SECONDS', 3))\n"
+    )
+    harness.model.will(call("glob", pattern="*"), say("Done."))
+
+    harness.session(*impatient, env={"PATH": f"{harness.workspace}/bin:/usr/bin:/bin"}).prompt()
+
+    *paths, note = harness.model.last_request.tool_results[0].splitlines()
+    assert (len(paths), note) == (100, "[stopped after 3 s; narrow the path]")
