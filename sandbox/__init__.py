@@ -15,6 +15,7 @@ from sandbox.policy import MODES, Mode, Policy, SandboxBroken, SandboxUnavailabl
 from sandbox.process import Completed, shell_line
 from sandbox.repository import find_repository, find_top
 from sandbox.session import Sandbox
+from sandbox.threads import in_thread
 
 if TYPE_CHECKING:
     from sandbox.gaps import GAPS
@@ -45,6 +46,7 @@ __all__ = [
     "find_repository",
     "find_top",
     "identity",
+    "in_thread",
     "is_denial",
     "parents",
     "probe",
