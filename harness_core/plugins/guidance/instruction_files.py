@@ -1,21 +1,33 @@
-"""Reading one folder's instruction files, with their imports. Imported only when there is one."""
+"""Reading one folder's instruction files with their imports, and giving them to the model."""
 
 import os
 import re
-from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
 
-from harness_core.api import MODEL, Glob, Session, ToolError, without_code
-from harness_core.plugins.guidance import front_matter
-from harness_core.plugins.guidance.texts import cut, read_text, warn_skipped
+from harness_core.api import (
+    MODEL,
+    PROMPT,
+    Glob,
+    Session,
+    ToolError,
+    Turn,
+    well_formed,
+    without_code,
+)
+from harness_core.plugins.guidance import texts
 from sandbox import Sandbox
 
 MAX_INSTRUCTION_BYTES = 262_144
 MIN_ROOM_BYTES = 65_536
 MAX_FILES = 200  # and folders of rules, looked at for one folder
 MAX_IMPORT_DEPTH = 4  # as in Claude Code
+PREFACE = (
+    "The project's own instructions follow. A later file outranks an earlier one, and the user "
+    "outranks them all."
+)
+LATER_PREFACE = "The project has more instructions for the files that you are now working on."
 
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
 _IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
@@ -68,9 +80,9 @@ class FolderReader:
                 for name in sorted(await self._sandbox.listdir(path)):
                     await self._add_rules(f"{path}/{name}")
             except OSError as error:
-                warn_skipped(path, error)
+                texts.warn_skipped(path, error)
         elif path.lower().endswith(".md"):
-            settings, body = front_matter.split(await self._text_of(path))
+            settings, body = texts.split_front_matter(await self._text_of(path))
             await self._add_text(path, body, await _globs_in(settings), 0)
         return True
 
@@ -89,9 +101,9 @@ class FolderReader:
         """Nothing, for a file that was read before or cannot be."""
         try:
             if self._is_new(path):
-                return (await read_text(self._sandbox, path, MAX_INSTRUCTION_BYTES)).strip()
+                return (await texts.read_text(self._sandbox, path, MAX_INSTRUCTION_BYTES)).strip()
         except OSError as error:
-            warn_skipped(path, error)
+            texts.warn_skipped(path, error)
         return ""
 
     def _is_new(self, path: str) -> bool:
@@ -99,31 +111,44 @@ class FolderReader:
             return False
         self._seen.add(real)
         if len(self._seen) == MAX_FILES + 1:
-            warn_skipped(path, ValueError(f"only {MAX_FILES} files are read for one folder"))
+            texts.warn_skipped(path, ValueError(f"only {MAX_FILES} files are read for one folder"))
         return len(self._seen) <= MAX_FILES
 
 
 async def _globs_in(settings: str | None) -> tuple[Glob, ...]:
     """A rule whose paths cannot be read has none, and so holds everywhere."""
     with suppress(ValueError, ToolError):
-        paths = (await front_matter.parse(settings, RuleSettings)).paths if settings else []
+        paths = (await texts.parse_front_matter(settings, RuleSettings)).paths if settings else []
         patterns = _GLOB_IN_LIST.findall(paths) if isinstance(paths, str) else paths
         return tuple(Glob(each.strip().removeprefix("./")) for each in patterns if each.strip())
     return ()
 
 
-def as_blocks(
-    session: Session, files: list[Instructions], known: Iterable[Instructions]
+def add_to_prompt(session: Session, files: list[Instructions]) -> None:
+    blocks = _blocks(session, files, known=[])
+    session.scope.add(PROMPT, "\n\n".join([PREFACE, *blocks.values()]))
+
+
+def tell(turn: Turn, files: list[Instructions], known: list[Instructions]) -> None:
+    for path, block in _blocks(turn.session, files, known).items():
+        # Asking the surface stays right after a resume, a summary or a failed attempt.
+        if not any(node.message.kept_as == path for node in turn.session.log.state.surface):
+            turn.tell("instructions", f"{LATER_PREFACE}\n\n{block}", kept_as=path)
+
+
+def _blocks(
+    session: Session, files: list[Instructions], known: list[Instructions]
 ) -> dict[str, str]:
     """Each text once, by its path. Over the limit, the earliest files are the ones cut."""
-    texts = {each.text for each in known}
+    seen = {each.text for each in known}
     # A byte for each token of the window is a quarter of it.
     room = min(MAX_INSTRUCTION_BYTES, max(MIN_ROOM_BYTES, session.scope.get(MODEL).context_window))
     blocks = {}
     for file in reversed(files):
-        if file.text not in texts:
-            texts.add(file.text)
-            text = cut(file.text.encode(errors="replace"), max(room, 0), file.path)
-            blocks[file.path] = f'<instructions file="{file.path}">\n{text}\n</instructions>'
-            room -= len(file.text.encode(errors="replace"))
+        if file.text not in seen:
+            seen.add(file.text)
+            path, data = well_formed(file.path), file.text.encode(errors="replace")
+            text = texts.cut(data, max(room, 0), path)
+            blocks[path] = f'<instructions file="{path}">\n{text}\n</instructions>'
+            room -= len(data)
     return dict(reversed(blocks.items()))

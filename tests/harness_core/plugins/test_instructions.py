@@ -197,3 +197,12 @@ def test_a_rule_for_some_paths_waits_for_one_of_them(harness, paths):
 
     assert b"Text of" not in harness.model.requests[1].raw
     assert told(harness) == ["the rule"]
+
+
+def test_a_folder_whose_name_is_not_utf_8_can_have_instructions(harness):
+    folder = harness.write("caf\udce9/AGENTS.md", "Text of the folder").parent
+    (harness.workspace / "cafe").symlink_to(folder)
+    harness.model.will(bash("ls cafe"), bash("ls cafe"), say("Done."))
+
+    assert harness.session().prompt()["stopReason"] == "end_turn"
+    assert told(harness) == ["the folder"]
