@@ -5,18 +5,18 @@ from collections.abc import Iterable
 import msgspec
 
 from harness_core.api import MODEL, Node, Session, events
+from harness_core.plugins.compaction import MAX_REPLY_SHARE, Config
 
 Step = list[Node]  # a message, and the results of its calls: these are never parted
 
 
 class Room:
-    def __init__(self, session: Session, trigger_share: float, retain_share: float) -> None:
+    def __init__(self, session: Session, config: Config) -> None:
         self.session = session
         self.state = session.log.state
         self.rest_until = 0  # after a compaction that fell short, the size at which to try again
         self.provider_clears_before = 0  # results older than this event are left to the provider
-        self._trigger_share = trigger_share
-        self._retain_share = retain_share
+        self._config = config
         self._learnt_windows: dict[str, int] = {}  # by the model's name
 
     @property
@@ -36,8 +36,10 @@ class Room:
     @property
     def trigger(self) -> float:
         # Some providers count the room for the reply as part of the request.
-        reply = min(self.session.scope.get(MODEL).max_output_tokens or 0, self.window // 4)
-        return min(self._trigger_share * self.affordable, self.window - reply)
+        reply = min(
+            self.session.scope.get(MODEL).max_output_tokens or 0, MAX_REPLY_SHARE * self.window
+        )
+        return min(self._config.trigger * self.affordable, self.window - reply)
 
     @property
     def used(self) -> int:
@@ -71,7 +73,7 @@ class Room:
 
     def older_steps(self, fitting: float = float("inf")) -> list[Step]:
         """All but the latest steps, and few enough that a request of them has `fitting` tokens."""
-        steps, used, retained = self.steps(), self.used, self._retain_share * self.affordable
+        steps, used, retained = self.steps(), self.used, self._config.retain * self.affordable
         spared = self.tokens(steps.pop())
         while steps and (spared + self.tokens(steps[-1]) <= retained or used - spared > fitting):
             spared += self.tokens(steps.pop())
