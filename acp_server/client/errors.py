@@ -1,8 +1,11 @@
 """What the client raises. Each survives pickling, so it can cross from a worker process."""
 
-from typing import Any
+from __future__ import annotations
 
-from acp_server.client.values import Result
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from acp_server.client.values import Result
 
 
 class ClientError(Exception):

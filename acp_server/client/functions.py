@@ -15,7 +15,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_json
 
 from acp_server.client.errors import RequestRefused
-from acp_server.client.values import Json
+from acp_server.client.link import Json
 from acp_server.wire.params import FUNCTION_NAME
 from harness_core.text import clip
 

@@ -14,7 +14,6 @@ import anyio
 from anyio.abc import Process, TaskGroup
 
 from acp_server.client.errors import AgentGone, ClientError, ProtocolBreach
-from acp_server.client.values import Json
 from acp_server.wire.framing import MAX_INCOMING
 from acp_server.wire.lines import LineFramer, Oversized
 
@@ -22,6 +21,7 @@ PATIENCE_SECONDS = 2  # after the end of input, and again after SIGTERM
 LAST_WORDS_SECONDS = 0.5
 KEPT_STDERR_BYTES = 8_000
 
+Json = dict[str, Any]
 Path = str | os.PathLike[str]
 
 

@@ -7,8 +7,7 @@ import msgspec
 from pydantic import BaseModel
 
 from acp_server.client.errors import ProtocolBreach, RequestRefused, TimedOut
-from acp_server.client.link import Link, Pending
-from acp_server.client.values import Json
+from acp_server.client.link import Json, Link, Pending
 from acp_server.wire.params import META_KEY
 
 T = TypeVar("T")
@@ -47,7 +46,7 @@ class Peer:
         with anyio.move_on_after(self._patience):
             response = await self.start(method, params, fields or {}).response()
             if "error" in response:
-                raise error_of(response)[0]
+                raise error_of(response["error"])[0]
             return read(response.get("result") or {}, dict[str, Any], f"answer to {method}")
         problem = f"the agent did not answer {method} in {self._patience:g} s"
         fix = f"raise request_timeout, or see its stderr: {self.link.stderr or '(empty)'}"
@@ -70,17 +69,13 @@ def our_fields(holder: object) -> Json:
     return fields if isinstance(fields, dict) else {}
 
 
-class _Error(msgspec.Struct):
-    code: int
-    message: str
-    data: Any = None
-
-
-def error_of(response: Json) -> tuple[RequestRefused, Json]:
-    """The error in a response, and the fields that came with it."""
-    error = read(response["error"], _Error, "error")
-    data = error.data if isinstance(error.data, dict) else {}
-    details = data.get("details")  # where ACP's own SDKs put the cause
-    message = f"{error.message}: {details}" if isinstance(details, str) else error.message
-    kind, retryable = data.get("kind"), data.get("retryable") is True
-    return RequestRefused(message, kind=kind, code=error.code, retryable=retryable), data
+def error_of(error: object) -> tuple[RequestRefused, Json]:
+    """A JSON-RPC error as an exception, and the fields that came with it."""
+    match error:
+        case {"code": int(code), "message": str(message), **rest}:
+            data = given if isinstance(given := rest.get("data"), dict) else {}
+            if isinstance(details := data.get("details"), str):  # ACP's SDKs put the cause there
+                message += f": {details}"
+            kind, retryable = data.get("kind"), data.get("retryable") is True
+            return RequestRefused(message, kind=kind, code=code, retryable=retryable), data
+    raise ProtocolBreach("the agent sent an error without a code and a message")

@@ -1,30 +1,18 @@
 """What goes into the client and comes out of it."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import Any, Generic, Protocol, Self, TypedDict, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar
 
 import msgspec
 from pydantic import BaseModel, ConfigDict, ValidationInfo, field_serializer, field_validator
 from pydantic.alias_generators import to_camel
 
+from acp_server.wire.jsonrpc import Json
 from harness_core.log.events import CORE_EVENTS, Replace
 from sandbox import Mode
 
-Json = dict[str, Any]
 T = TypeVar("T")
-
-
-class OutputModel(Protocol):
-    """A pydantic model."""
-
-    @classmethod
-    def model_json_schema(cls) -> Json: ...
-
-    @classmethod
-    def model_validate_json(cls, json_data: str, /) -> Self: ...
-
-
-M = TypeVar("M", bound=OutputModel)
+M = TypeVar("M", bound=BaseModel)
 
 
 class Value(BaseModel):

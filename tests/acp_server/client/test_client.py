@@ -1,6 +1,7 @@
 import asyncio
 import pickle
 import signal
+import subprocess
 import sys
 import threading
 from pathlib import Path
@@ -96,6 +97,24 @@ def test_the_blocking_call_works_under_a_running_loop_and_imports_nothing_from_h
         return client.run("Hello.", env=harness.environment())
 
     assert asyncio.run(as_in_a_notebook()).final_message == "Hi."
+
+
+def test_the_server_starts_while_the_client_is_still_loading(harness):
+    harness.model.will(say("Hi."))
+    program = """
+import sys
+def on_audit(event, _):
+    if event == "subprocess.Popen":
+        print(*(name for name in ("pydantic", "harness_core", "sandbox") if name in sys.modules))
+sys.addaudithook(on_audit)
+from acp_server.client import ClientError, run
+print(run("Hello.").final_message)
+"""
+    argv = [sys.executable, "-c", program]
+
+    printed = subprocess.check_output(argv, cwd=harness.workspace, env=harness.environment())
+
+    assert printed == b"\nHi.\n"
 
 
 async def test_prompts_run_side_by_side(harness, connect):
