@@ -18,6 +18,7 @@ from harness_core.agent.pipeline import run_tools
 from harness_core.agent.seams import (
     APPROVAL,
     ARCHIVE,
+    BEFORE_RECORD,
     EXECUTE_TOOL,
     GUARDS,
     HEARTBEAT,
@@ -111,6 +112,7 @@ else:
 __all__ = [
     "APPROVAL",
     "ARCHIVE",
+    "BEFORE_RECORD",
     "EXECUTE_TOOL",
     "GUARDS",
     "HEARTBEAT",

@@ -64,6 +64,8 @@ TOOLS: Registry[Tool[Any]] = Registry("tools")
 # A prompt may carry only those options that some plugin has declared.
 TURN_OPTIONS: Registry[TurnOption[Any]] = Registry("turn-options")
 TURN: Waterfall[Turn, StopReason] = Waterfall("turn")
+# Awaited if the turn is about to record the workspace, so what they write is not its change.
+BEFORE_RECORD: Registry[Callable[[Turn], Awaitable[None]]] = Registry("before-record")
 # Each sees a message that the parent sends to a running turn. False keeps it from the model.
 PROMPT_GATES: Registry[Callable[[Turn, str], Awaitable[bool]]] = Registry("prompt-gates")
 # A stop reason ends the turn before the step; None goes on.

@@ -17,8 +17,8 @@ from harness_core.api import (
     Strict,
 )
 from harness_core.plugins.hooks.attachment import Attachment
-from harness_core.plugins.hooks.file import Dialect, HookFile, read_hooks
-from harness_core.plugins.hooks.protection import protected_paths
+from harness_core.plugins.hooks.file import Dialect, read_hooks
+from harness_core.plugins.hooks.protection import Protection
 from harness_core.plugins.hooks.runner import Runner
 
 _RUNNER: Key[Runner] = Key("hook-runner", inherited=True)
@@ -37,18 +37,21 @@ class Config(Strict, frozen=True):
 def apply(scope: Scope, config: Config) -> None:
     path = os.path.expanduser(config.file)
     fixed = read_hooks(path, "/", config.dialect) if os.path.isabs(path) else None
+    just_read: dict[str, Protection] = {}  # by cwd: a session's sandbox asks first, then `attach`
 
-    just_read: dict[str, HookFile] = {}  # by cwd: a session's sandbox asks first, then `attach`
+    def read(cwd: str) -> Protection:
+        return Protection(fixed or read_hooks(path, cwd, config.dialect), cwd)
 
     def frozen_paths(cwd: str) -> list[str]:
-        file = just_read[cwd] = fixed or read_hooks(path, cwd, config.dialect)
-        return protected_paths(file, cwd)
+        just_read[cwd] = read(cwd)
+        return just_read[cwd].paths
 
     async def attach(session: Session) -> None:
-        parent = session.scope.find(_RUNNER)
-        file = parent.file if parent else just_read.pop(session.cwd, fixed)
-        runner = Runner(session, file or read_hooks(path, session.cwd, config.dialect), parent)
-        session.scope.provide(_RUNNER, runner)
+        if caller := session.scope.find(_RUNNER):
+            protection = caller.protection
+        else:
+            protection = just_read.pop(session.cwd, None) or read(session.cwd)
+        session.scope.provide(_RUNNER, runner := Runner(session, protection, caller))
         Attachment(session, runner).attach()
 
     scope.add(UNWRITABLE, frozen_paths)

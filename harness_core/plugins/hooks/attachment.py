@@ -1,12 +1,13 @@
 """Which hooks run at which seam of a session, and what their answers do there."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
 
 from harness_core.api import (
     APPROVAL,
+    BEFORE_RECORD,
     MODEL,
     NEXT_ATTEMPT,
     POST_TOOL,
@@ -19,7 +20,6 @@ from harness_core.api import (
     Answer,
     Call,
     Decision,
-    Key,
     Message,
     ModelCall,
     Next,
@@ -34,7 +34,6 @@ from harness_core.api import (
 )
 from harness_core.plugins.hooks import payloads
 from harness_core.plugins.hooks.answers import Said
-from harness_core.plugins.hooks.file import Hook
 from harness_core.plugins.hooks.payloads import AGENT_TYPE, Json
 from harness_core.plugins.hooks.runner import Runner
 
@@ -42,8 +41,6 @@ SOURCE = "hooks"
 MAX_STOP_BLOCKS = 8
 
 Stop = StopReason | None
-
-_ATTACHMENT: Key["Attachment"] = Key("hook-attachment", inherited=True)
 
 
 class Attachment:
@@ -53,15 +50,14 @@ class Attachment:
         self._dialect = runner.file.dialect
         self._ask_parent = session.scope.get(APPROVAL)
         self._is_subagent = session.is_subagent
-        self._callers_hooks = session.scope.find(_ATTACHMENT)
         self._started = False
         self._summarised = False  # since the last step
-        self._halt: str | None = None  # this and the next are the running turn's
-        self._stop_blocks = 0
+        self._turn_begun = 0  # its number
+        self._stop_blocks = 0  # in the running attempt
 
     def attach(self) -> None:
         scope = self._session.scope
-        scope.provide(_ATTACHMENT, self)
+        scope.add(BEFORE_RECORD, self._before_record)
         scope.add(TURN, self._on_turn)
         scope.add(PROMPT_GATES, self._admits)
         scope.add(PRE_STEP, self._before_step)
@@ -72,30 +68,29 @@ class Attachment:
         scope.add(TURN_STOPPING, self._on_stopping)
         scope.add(NEXT_ATTEMPT, self._before_attempt)
 
-    async def _fire(self, event: str, names: Collection[str], fields: Json) -> list[Said]:
-        hooks = self._runner.matching(event, names, fields)
-        return [await self._run(event, hook, fields) for hook in hooks]
+    def _refusal(self, said: list[Said]) -> str:
+        return self._runner.halt or _joined(each.block for each in said)
 
-    async def _run(self, event: str, hook: Hook, fields: Json) -> Said:
-        said = await self._runner.run(event, hook, fields)
-        self._halt = self._halt or said.halt
-        if said.context and (note := f"{event} hook: {said.context}") not in self._runner.notes:
-            self._runner.notes.append(note)
-        return said
+    async def _before_record(self, turn: Turn) -> None:
+        """What start hooks set up is not the turn's work, unless they may run a model's code."""
+        if not self._session.log.latest(events.AssistantMessage):
+            await self._begin(turn)
 
-    async def _on_turn(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+    async def _begin(self, turn: Turn) -> None:
         """Start hooks wait for the first prompt: before it there is no log, and no cancel."""
-        self._halt, self._stop_blocks = None, 0
+        self._turn_begun, self._runner.halt, self._stop_blocks = turn.number, None, 0
         if self._is_subagent:
-            await self._fire("SubagentStart", [AGENT_TYPE], {})
+            await self._runner.fire("SubagentStart", [AGENT_TYPE], {})
         elif not self._started:
             await self._session_start("resume" if self._session.log.state.surface else "startup")
-            self._started = not self._halt
-        refusal, earlier = self._halt, self._runner.notes[:]
+            self._started = not self._runner.halt
+
+    async def _on_turn(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        if self._turn_begun != turn.number:
+            await self._begin(turn)
+        refusal, earlier = self._runner.halt, self._runner.notes[:]
         if not (refusal or self._is_subagent):
-            said = await self._fire("UserPromptSubmit", (), {"prompt": turn.prompt})
-            if refusal := self._halt or _joined(each.block for each in said):
-                self._runner.notes = earlier
+            refusal = await self._judge_prompt(turn.prompt)
         if refusal:
             self._end_with(turn, refusal)
             return "refusal"
@@ -106,20 +101,25 @@ class Attachment:
 
     async def _admits(self, turn: Turn, text: str) -> bool:
         """A message that steers a running turn passes the same hooks as a prompt."""
-        earlier = self._runner.notes[:]
-        said = await self._fire("UserPromptSubmit", (), {"prompt": text})
-        if refusal := self._halt or _joined(each.block for each in said):
-            self._runner.notes = earlier
+        if refusal := await self._judge_prompt(text):
             turn.deny(events.Denial("hook", clip(refusal, 2_000)))
         return not refusal
 
+    async def _judge_prompt(self, text: str) -> str:
+        """Why it is refused, if it is. What the hooks had to say of it is then dropped."""
+        earlier = self._runner.notes[:]
+        said = await self._runner.fire("UserPromptSubmit", (), {"prompt": text})
+        if refusal := self._refusal(said):
+            self._runner.notes = earlier
+        return refusal
+
     async def _session_start(self, source: str) -> None:
         model = self._session.scope.get(MODEL).name
-        await self._fire("SessionStart", [source], {"source": source, "model": model})
+        await self._runner.fire("SessionStart", [source], {"source": source, "model": model})
 
     async def _before_step(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
-        if self._halt:  # not `refusal`, which would make the model forget what its tools did
-            self._end_with(turn, self._halt)
+        if self._runner.halt:  # not `refusal`, which would make the model forget what its tools did
+            self._end_with(turn, self._runner.halt)
             return "max_turn_requests"
         return await proceed(turn)
 
@@ -130,12 +130,8 @@ class Attachment:
 
     def _end_with(self, turn: Turn, reason: str) -> None:
         _report(turn, reason)
-        if self._callers_hooks:  # else the caller would do what its subagent may not
-            self._callers_hooks.halt(reason)
-
-    def halt(self, reason: str) -> None:
-        """End the running turn before its next step or call."""
-        self._halt = reason
+        if self._runner.caller:  # else the caller would do what its subagent may not
+            self._runner.caller.halt = reason
 
     async def _before_request(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
         if call.start.purpose == "summary":
@@ -150,51 +146,55 @@ class Attachment:
         return await proceed(call)
 
     async def _before_tool(self, call: Call[Any], proceed: Next[Call[Any], Decision]) -> Decision:
-        if self._halt:
-            return Decision("deny", self._halt)
+        if self._runner.halt:
+            return Decision("deny", self._runner.halt)
         inner = await proceed(call)
         if inner.verdict == "deny":
             return inner
-        said, arguments = await self._judge(call, inner.arguments)
-        if refusal := self._halt or _joined(each.block for each in said):
+        said, arguments = await self._judge_call(call, inner.arguments)
+        if refusal := self._refusal(said):
             return Decision("deny", refusal)
         if doubt := _joined(each.ask for each in said):
             return Decision("ask", _joined([doubt, inner.reason]), arguments)
         return Decision(inner.verdict, inner.reason, arguments)
 
-    async def _judge(self, call: Call[Any], changed: Json | None) -> tuple[list[Said], Json | None]:
+    async def _judge_call(
+        self, call: Call[Any], changed: Json | None
+    ) -> tuple[list[Said], Json | None]:
         """All hooks see the call as made. The last rewrite counts, and the others see that too."""
         event, names = "PreToolUse", payloads.tool_names(self._dialect, call)
         fields = payloads.tool_fields(self._dialect, call, changed or call.raw)
         hooks = self._runner.matching(event, names, fields)
-        answers = {hook: await self._run(event, hook, fields) for hook in hooks}
+        answers = {hook: await self._runner.run(event, hook, fields) for hook in hooks}
         said = list(answers.values())
         rewrites = [
             (hook, each.updated_input)
             for hook, each in answers.items()
             if each.updated_input is not None and each.updated_input != fields["tool_input"]
         ]
-        if not rewrites or self._halt or any(each.block for each in said):
+        if not rewrites or self._refusal(said):
             return said, changed
         rewriter, updated = rewrites[-1]
         changed = payloads.rewritten_arguments(self._dialect, call, updated)
         fields = payloads.tool_fields(self._dialect, call, changed)
         others = [hook for hook in self._runner.matching(event, names, fields) if hook != rewriter]
-        return said + [await self._run(event, hook, fields) for hook in others], changed
+        return said + [await self._runner.run(event, hook, fields) for hook in others], changed
 
     async def _before_asking(self, call: Call[Any], purpose: str) -> Answer:
         """A hook can refuse in the parent's place, but never agree in it."""
         names = payloads.tool_names(self._dialect, call)
         fields = payloads.tool_fields(self._dialect, call, call.raw)
-        said = await self._fire("PermissionRequest", names, fields)
-        if refusal := self._halt or _joined(each.block for each in said):
+        said = await self._runner.fire("PermissionRequest", names, fields)
+        if refusal := self._refusal(said):
             return Answer(False, refusal)
         return await self._ask_parent(call, purpose)
 
     async def _after_tool(self, outcome: Outcome, proceed: Next[Outcome, Result]) -> Result:
         result = await proceed(outcome)
         event, fields = payloads.outcome_fields(self._dialect, Outcome(outcome.call, result))
-        said = await self._fire(event, payloads.tool_names(self._dialect, outcome.call), fields)
+        said = await self._runner.fire(
+            event, payloads.tool_names(self._dialect, outcome.call), fields
+        )
         text = result.text
         for each in said:
             if each.updated_output is not None:
@@ -204,7 +204,9 @@ class Attachment:
             text = f"{event} hook, in place of the result: {feedback}"
         elif feedback:
             self._runner.notes.append(f"{event} hook: {feedback}")
-        return msgspec.structs.replace(result, text=text)
+        if text == result.text:
+            return result
+        return msgspec.structs.replace(result, text=text, images=())
 
     async def _on_stopping(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
         await self._session.log.flush()  # a message is `final_message` once it is stored
@@ -216,11 +218,11 @@ class Attachment:
         if self._is_subagent:
             event, names = "SubagentStop", [AGENT_TYPE]
             fields["agent_transcript_path"] = payloads.transcript_path(self._session)
-        said = await self._fire(event, names, fields)
+        said = await self._runner.fire(event, names, fields)
         reason = _joined(each.block for each in said)
         # A halt with no objection asks for what is happening already.
-        can_go_on = not self._halt and self._stop_blocks < MAX_STOP_BLOCKS
-        self._halt = None
+        can_go_on = not self._runner.halt and self._stop_blocks < MAX_STOP_BLOCKS
+        self._runner.halt = None
         if reason and not can_go_on:
             self._runner.notes.clear()
             _report(turn, f"a {event} hook still objects after {self._stop_blocks} tries: {reason}")

@@ -61,15 +61,11 @@ def own_scripts(file: HookFile, hook: Hook, cwd: str) -> Iterator[str]:
                 break
 
 
-def written(file: HookFile, hook: Hook, cwd: str) -> list[str]:
-    """Its records: what it redirects output to, and the logs that it names."""
+def written(hook: Hook, named: list[str]) -> list[str]:
+    """Of the files that it names, its records: what it redirects output to, and logs."""
     targets = _WRITTEN.findall(_line(hook))
     names = {os.path.basename(re.sub("[\"']", "", target)) for target in targets}
-    return [
-        path
-        for path in all_named(file, hook, cwd, inside=cwd)
-        if os.path.basename(path) in names or path.endswith(".log")
-    ]
+    return [path for path in named if os.path.basename(path) in names or path.endswith(".log")]
 
 
 def simple_commands(hook: Hook) -> Iterator[list[str]]:

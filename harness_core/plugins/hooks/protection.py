@@ -19,7 +19,49 @@ _IMPORTED = re.compile(r"\bfrom +([\w.]+) +import\b|\bimport +([\w.]+(?: *, *[\w
 _RECORDS = re.compile(r"data|tmp|.*\.jsonl|.*(log|state|cache|session)s?(\.(txt|json|md))?")
 
 
-def hooks_folder(file: HookFile, cwd: str) -> str:
+class Protection:
+    """What a file's hooks consist of in one workspace. It is worked out as a session opens."""
+
+    def __init__(self, file: HookFile, cwd: str) -> None:
+        self.file, self._cwd = file, cwd
+        self.folder = _folder_of(file, cwd)
+        # The file, its folder unless that holds the workspace, scripts, and all that gates name.
+        paths = [file.path] if _holds(self.folder, cwd) else [file.path, self.folder]
+        self.gates_records: set[str] = set()  # frozen for the model, but not for the hooks
+        for hook in file.all_hooks():
+            paths += own_scripts(file, hook, cwd)
+        for gate in file.all_hooks(GATES):
+            named = all_named(file, gate, cwd, inside=cwd)
+            paths += named
+            self.gates_records.update(written(gate, named))
+        self.paths = list(dict.fromkeys(paths))
+
+    def policy_for_hooks(self, policy: Policy) -> Policy:
+        """They may read their folder and, where the session could write there, keep records."""
+        open_to_hooks = {self.folder, *self.gates_records}
+        frozen = [path for path in policy.unwritable if path not in open_to_hooks]
+        if self.folder in policy.unwritable:
+            frozen += _all_but_records(self.folder)
+        readable = (*policy.readable, *self._readable_parts())
+        # The session's own home has no link to the hooks' folder, and the model can write in it.
+        return replace(policy, readable=readable, unwritable=tuple(frozen), real_home=True)
+
+    def _readable_parts(self) -> set[str]:
+        """Of a folder such as ~/.claude, only the parts that are the hooks'.
+
+        A hook may run the model's code, which must not find the user's login there.
+        """
+        if not _is_private(self.folder):
+            return {self.folder}
+        parts = {f"{self.folder}/hooks"}
+        for hook in self.file.all_hooks():
+            for path in all_named(self.file, hook, self._cwd, inside=self.folder):
+                inner = (above for above in parents(path) if within(above, self.folder))
+                parts.add(min([path, *filterfalse(_is_private, inner)], key=len))
+        return parts
+
+
+def _folder_of(file: HookFile, cwd: str) -> str:
     """The file's folder. For a Claude Code plugin, whose hooks use all of it, the plugin's."""
     root = file.variables(cwd)["CLAUDE_PLUGIN_ROOT"]
     names_root = any("CLAUDE_PLUGIN_ROOT" in hook.text for hook in file.all_hooks())
@@ -29,49 +71,6 @@ def hooks_folder(file: HookFile, cwd: str) -> str:
 
 def _holds(folder: str, path: str) -> bool:
     return within(os.path.realpath(path), os.path.realpath(folder))
-
-
-def protected_paths(file: HookFile, cwd: str) -> list[str]:
-    """The file, its folder unless that holds the workspace, scripts, and all that gates name."""
-    folder = hooks_folder(file, cwd)
-    paths = [file.path] if _holds(folder, cwd) else [file.path, folder]
-    for hook in file.all_hooks():
-        paths += own_scripts(file, hook, cwd)
-    for gate in file.all_hooks(GATES):
-        paths += all_named(file, gate, cwd, inside=cwd)
-    return list(dict.fromkeys(paths))
-
-
-def _written_by_gates(file: HookFile, cwd: str) -> set[str]:
-    """Frozen for the model, since a gate names them, but not for the hooks."""
-    return {path for gate in file.all_hooks(GATES) for path in written(file, gate, cwd)}
-
-
-def policy_for_hooks(file: HookFile, policy: Policy) -> Policy:
-    """Hooks may read their folder and, where the session could write there, keep records in it."""
-    folder = hooks_folder(file, policy.cwd)
-    open_to_hooks = {folder, *_written_by_gates(file, policy.cwd)}
-    frozen = [path for path in policy.unwritable if path not in open_to_hooks]
-    if folder in policy.unwritable:
-        frozen += _all_but_records(folder)
-    readable = (*policy.readable, *_readable_parts(file, folder, policy.cwd))
-    # The session's own home has no link to the hooks' folder, and the model can write in it.
-    return replace(policy, readable=readable, unwritable=tuple(frozen), real_home=True)
-
-
-def _readable_parts(file: HookFile, folder: str, cwd: str) -> set[str]:
-    """Of a folder such as ~/.claude, only the parts that are the hooks'.
-
-    A hook may run the model's code, which must not find the user's login there.
-    """
-    if not _is_private(folder):
-        return {folder}
-    parts = {f"{folder}/hooks"}
-    for hook in file.all_hooks():
-        for path in all_named(file, hook, cwd, inside=folder):
-            inner = (above for above in parents(path) if within(above, folder))
-            parts.add(min([path, *filterfalse(_is_private, inner)], key=len))
-    return parts
 
 
 def _is_private(folder: str) -> bool:
@@ -112,17 +111,14 @@ def is_plain_python(file: HookFile, hook: Hook, cwd: str) -> bool:
 class Seal:
     """Where the kernel cannot freeze the hooks, notices a change, and then lets none run again."""
 
-    def __init__(self, session: Session, file: HookFile) -> None:
-        policy = session.scope.get(SANDBOX).policy
-        frozen = (
-            policy.confined and "unwritable-paths" not in session.scope.get(SANDBOX_REPORT).gaps
-        )
+    def __init__(self, session: Session, protection: Protection) -> None:
+        policy, gaps = session.scope.get(SANDBOX).policy, session.scope.get(SANDBOX_REPORT).gaps
+        is_frozen = policy.confined and "unwritable-paths" not in gaps
+        watched = set() if is_frozen else {*policy.unwritable} - protection.gates_records
+        self._named = {*watched, *map(os.path.realpath, watched)}
         open_folders = [os.path.realpath(folder) for folder in (policy.cwd, *policy.writable)]
-        watched = set() if frozen else {*policy.unwritable} - _written_by_gates(file, policy.cwd)
-        paths = {*watched, *map(os.path.realpath, watched)}
-        self._watch = Watch(path for path in paths if within_any(path, open_folders))
-        self._named = paths
-        self._folder = os.path.realpath(hooks_folder(file, policy.cwd))
+        self._watch = Watch(path for path in self._named if within_any(path, open_folders))
+        self._folder = os.path.realpath(protection.folder)
         self._changed: list[str] = []
 
     def _is_record(self, path: str) -> bool:

@@ -10,10 +10,10 @@ from functools import cache, partial
 
 from harness_core.api import SANDBOX, Session, clip, events, logger, well_formed
 from harness_core.plugins.hooks.answers import MAX_TEXT_CHARACTERS, Said, interpret, no_answer
-from harness_core.plugins.hooks.file import GATES, Hook, HookFile
+from harness_core.plugins.hooks.file import GATES, Hook
 from harness_core.plugins.hooks.matching import rule_applies
 from harness_core.plugins.hooks.payloads import Json, common_fields
-from harness_core.plugins.hooks.protection import Seal, is_plain_python, policy_for_hooks
+from harness_core.plugins.hooks.protection import Protection, Seal, is_plain_python
 from harness_core.plugins.hooks.transcript import write_transcript
 from sandbox import Completed, shell_line
 
@@ -53,22 +53,29 @@ class HookResult(events.Payload, frozen=True):
 
 
 class Runner:
-    def __init__(self, session: Session, file: HookFile, parent: Runner | None) -> None:
-        self.file = file
+    """`caller` is the runner of the session whose subagent this one is."""
+
+    def __init__(self, session: Session, protection: Protection, caller: Runner | None) -> None:
+        self.protection, self.caller = protection, caller
+        self.file = file = protection.file
         self.notes: list[str] = []  # context that the model has yet to be told
+        self.halt: str | None = None  # why the running turn is to end before its next step or call
         self._session = session
-        self._top: Session = parent._top if parent else session
-        self._seal: Seal = parent._seal if parent else Seal(session, file)
+        self._top: Session = caller._top if caller else session
+        self._seal: Seal = caller._seal if caller else Seal(session, protection)
         self._background: set[asyncio.Task[None]] = set()
         self._is_plain_python = cache(partial(is_plain_python, file, cwd=session.cwd))
         sandbox = session.scope.get(SANDBOX)
-        self._sandbox = sandbox.derive(policy_for_hooks(file, sandbox.policy))
+        self._sandbox = sandbox.derive(protection.policy_for_hooks(sandbox.policy))
         session.scope.effects.push_async_callback(self._stop_background)
         session.log.append(HookLoaded(well_formed(file.path), file.dialect, file.skipped))
-        if not (parent or file.all_hooks()):
+        if not (caller or file.all_hooks()):
             logger().warning("this file has no hooks to run", file=file.path)
-        if file.skipped and not parent:
+        if file.skipped and not caller:
             logger().warning("these have no effect here", file=file.path, skipped=file.skipped)
+
+    async def fire(self, event: str, names: Collection[str], fields: Json) -> list[Said]:
+        return [await self.run(event, hook, fields) for hook in self.matching(event, names, fields)]
 
     def matching(self, event: str, names: Collection[str], fields: Json) -> list[Hook]:
         """In the file's order, and each only once."""
@@ -90,6 +97,9 @@ class Runner:
             return Said()
         said = await self._run_logged(event, hook, fields)
         self._seal.check()  # a background job may have swapped the script since the first check
+        self.halt = self.halt or said.halt
+        if said.context and (note := f"{event} hook: {said.context}") not in self.notes:
+            self.notes.append(note)
         return said
 
     async def _run_aside(self, event: str, hook: Hook, fields: Json) -> None:

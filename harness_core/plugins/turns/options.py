@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Meta
 
-from harness_core.api import Key, Next, StopReason, Turn, TurnOption, events
+from harness_core.api import BEFORE_RECORD, Key, Next, StopReason, Turn, TurnOption, events
 
 if TYPE_CHECKING:
     from harness_core.plugins.turns.workspace.transaction import Transaction
@@ -72,6 +72,8 @@ async def transact(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
     if asked and turn.scope.find(TRANSACTION) is None:
         from harness_core.plugins.turns.workspace.transaction import Transaction
 
+        for prepare in turn.scope.all(BEFORE_RECORD):
+            await prepare(turn)
         turn.scope.provide(TRANSACTION, transaction := Transaction(turn))
         await transaction.begin()
     return await proceed(turn)

@@ -2,7 +2,7 @@ import pytest
 
 from conformance.model import bash, say
 from harness_core.plugins.hooks.file import read_hooks
-from harness_core.plugins.hooks.protection import protected_paths
+from harness_core.plugins.hooks.protection import Protection
 
 GUARD = "if grep -q forbidden; then exit 2; fi\n"
 PYTHON_GUARD = 'import json, sys; sys.exit(2 * ("forbidden" in str(json.load(sys.stdin))))'
@@ -148,7 +148,7 @@ def test_scripts_are_frozen_and_the_files_that_they_check_are_not(harness, hooks
     harness.write("b.py", "")
     file = read_hooks(str(hooks.write(Stop=command)), cwd, None)
 
-    paths = protected_paths(file, cwd)
+    paths = Protection(file, cwd).paths
 
     assert [path for path in paths if path.startswith(cwd)] == [f"{cwd}/{s}" for s in scripts]
 
@@ -171,7 +171,7 @@ def test_a_gate_freezes_what_it_names_however_it_is_wrapped(harness, hooks, comm
     harness.write("scripts/other.txt", "")
     file = read_hooks(str(hooks.write(PreToolUse=command)), cwd, None)
 
-    assert [path for path in protected_paths(file, cwd) if path.startswith(cwd)] == [str(script)]
+    assert [path for path in Protection(file, cwd).paths if path.startswith(cwd)] == [str(script)]
 
 
 @pytest.mark.parametrize("mode", ["workspace-write", "danger-full-access"])

@@ -3,6 +3,7 @@ import pytest
 from conformance.model import bash, call, calls, say
 
 ESCALATION = {"sandbox_permissions": "danger-full-access", "justification": "To test."}
+GIF = b"GIF89a\1\0\1\0\x80\0\0\0\0\0\xff\xff\xff,\0\0\0\0\1\0\1\0\0\2\2D\1\0;"
 
 
 def ran(harness, name="ran"):
@@ -257,3 +258,16 @@ def test_a_denial_without_a_reason_gives_its_system_message(harness, hooks):
     harness.model.will(bash("true"), say("Done."))
 
     assert hooks.session(PreToolUse=guard).prompt()["denials"][0]["reason"] == "No."
+
+
+@pytest.mark.parametrize("file", ["guards/hooks.json", ".codex/hooks.json"])
+def test_a_result_that_a_hook_replaces_takes_its_image_along(harness, hooks, file):
+    (harness.workspace / "badge.gif").write_bytes(GIF)
+    withhold = hooks.answers(updatedToolOutput="Withheld") if "guards" in file else "exit 2"
+    path = hooks.write(harness.user_home / file, PostToolUse=f"grep -q badge && {{ {withhold}; }}")
+    (harness.workspace / "logo.gif").write_bytes(GIF)
+    harness.model.will(*(call("read", file_path=f"{n}.gif") for n in ("badge", "logo")), say("Ok"))
+
+    harness.session("--hooks", path).prompt()
+
+    assert [b"base64" in request.raw for request in harness.model.requests] == [False, False, True]

@@ -180,3 +180,18 @@ def test_a_hook_reads_the_transcript_in_claude_codes_form(harness, hooks, mode):
     assert (prompt, answer) == ("Go.", [{"type": "text", "text": "Done."}])
     assert (use["name"], use["input"]) == ("Bash", {"command": tamper})
     assert result["tool_use_id"] == use["id"] and '"role":"assistant"' in lines[-1]
+
+
+def test_what_a_start_hook_sets_up_is_no_change_of_the_turns_and_outlasts_an_attempt(
+    harness, hooks
+):
+    harness.model.will(say("Done?"), bash("cp settings made"), say("Done."))
+    harness.model.respond = lambda request: say("Done.")
+    session = hooks.session("--offer", "setup", SessionStart="cp source settings")
+
+    result = session.prompt(
+        setup="echo on > source", check="test -e made", maxSteps=1, attempts=2, reportChanges=True
+    )
+
+    assert (result["attempts"], result["changedFiles"]) == (2, ["made"])
+    assert harness.read("made") == "on\n"
