@@ -73,7 +73,7 @@ from harness_core.log.messages import (
 )
 from harness_core.log.session_log import UNFINISHED, Writer
 from harness_core.log.state import LogState, Node, Request
-from harness_core.shaper import new_output, run_shaped, save_text, shape, shorten
+from harness_core.shaper import new_output, run_shaped, shape
 from harness_core.text import (
     clip,
     harmless,
@@ -92,6 +92,8 @@ if TYPE_CHECKING:
     from harness_core.images import MAX_IMAGE_BYTES, image_from, image_kind
     from harness_core.search_globs import Glob
     from harness_core.search_paths import lies_in, path_outside, program_path
+    from harness_core.shaper.excerpt import shorten
+    from harness_core.shaper.saved import save_text
     from sandbox import Process
 else:
     _ON_FIRST_USE = {
@@ -99,6 +101,8 @@ else:
         "harness_core.images": ("MAX_IMAGE_BYTES", "image_from", "image_kind"),
         "harness_core.search_globs": ("Glob",),
         "harness_core.search_paths": ("lies_in", "path_outside", "program_path"),
+        "harness_core.shaper.excerpt": ("shorten",),
+        "harness_core.shaper.saved": ("save_text",),
         "sandbox": ("Process",),
     }
 

@@ -15,9 +15,9 @@ from collections.abc import Iterable, Iterator
 from itertools import count, takewhile
 from random import Random
 
-from harness_core.shaper.screen import LINE_CHARACTERS
 from harness_core.text import clip
 
+LINE_CHARACTERS = 2_000  # `read` shows no more of a line, so longer ones are saved in parts
 _EDGE_WEIGHT = 1 << 17  # of each end of a flood; between them, only failures are looked for
 _PIECE_CHARACTERS = 1 << 14
 _LEAST_LINE_COST = 16  # in characters: many short lines take time, and are dear in tokens
@@ -51,6 +51,18 @@ _PROGRESS = re.compile(
 # The first word that is no part of a path, a number or a name; or a sign, such as a tick.
 _FIRST_WORD = re.compile(r"(?<![^\s\[(])(?:[A-Za-z]+(?![^\s\]):,])|[^\w\0-\x7f])")
 _NUMBERS = re.compile(r"\d[\da-f]*")
+
+
+def shorten(text: str, limit: int) -> str:
+    """At most about `limit` characters of `text`, in whole lines, with the gaps marked.
+
+    Unlike `shape`, this saves nothing, so the caller says how to get the rest.
+    """
+    if len(text) <= limit:
+        return text
+    sample = Sample()
+    sample.add(text)
+    return sample.excerpt(limit)
 
 
 class Sample:

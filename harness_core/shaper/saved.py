@@ -8,7 +8,7 @@ import asyncio
 import os
 import re
 import zlib
-from contextlib import suppress
+from contextlib import closing, suppress
 
 from harness_core.agent.seams import SANDBOX
 from harness_core.agent.session import Session
@@ -34,6 +34,13 @@ class _Shelf:
 
 
 _SHELF: Key[_Shelf] = Key("saved-output")
+
+
+async def save_text(session: Session, text: str) -> str | None:
+    """Keep a copy while the session lives. Returns its path for the model, or None on failure."""
+    with closing(SavedOutput(session)) as saved:
+        saved.add(text if text.endswith("\n") else f"{text}\n")
+        return await saved.finish()
 
 
 class SavedOutput:

@@ -4,7 +4,6 @@ import re
 
 ROWS = 200  # how far up a program can go to redraw
 COLUMNS = 4_096  # how far back in a line
-LINE_CHARACTERS = 2_000  # `read` shows no more of a line, so longer ones are saved in parts
 
 # Moves and erasures: a lone control character, or a count and the letter of a command.
 _MOTION = re.compile(r"([\r\b])|\x1b\[(\d{0,9})([A-GJK])")
