@@ -2,22 +2,15 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from itertools import groupby
 from typing import Any, ClassVar
 
 import msgspec
 
-from harness_core.api import Draft, Finish, Message, Request, ToolCall, Usage
+from harness_core.api import Draft, Finish, Message, Node, Request, ToolCall, Usage
 from harness_core.providers.catalog import version
-from harness_core.providers.formats import (
-    Entry,
-    Format,
-    Json,
-    ends_to_cache,
-    portable_id,
-    replayable,
-)
+from harness_core.providers.formats import Format, Json, ends_to_cache, portable_id, replayable
 from harness_core.providers.reader import BadStream, Reader, Rejection, cost, tokens
 
 API_VERSION = "2023-06-01"  # gateways know no other, and we use nothing newer
@@ -29,7 +22,6 @@ MIN_THINKING_BUDGET = 1024
 
 _BUDGETS = {"minimal": MIN_THINKING_BUDGET, "low": 2048, "medium": 8192, "high": 16_384}
 _INPUT_COUNTS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
-_NO_BETAS = "(?i:anthropic.beta|invalid beta)"
 
 
 class Part(msgspec.Struct):
@@ -155,14 +147,6 @@ class AnthropicReader(Reader[Event]):
 
 class Anthropic(Format):
     READER = AnthropicReader
-    AVOIDABLE: ClassVar[dict[str, str]] = {
-        # Thinking is signed with all that came before it, which compaction changes. Without the
-        # strict check, the provider itself drops the thinking that no longer fits.
-        "strict_binding": "bound to a different conversation",
-        "context_management": f"context_management|{_NO_BETAS}",
-    }
-    BAD_REASONING = "bound to a different conversation|signature|thinking`? block"
-    _unbound = ""  # the last rejection that named a block
 
     @staticmethod
     def route(base_path: str) -> str:
@@ -180,18 +164,25 @@ class Anthropic(Format):
     def clears_results(self) -> bool:
         return version(self.model, "claude") >= (4, 0) and not self.avoids("context_management")
 
-    @property
-    def _drops_unbound(self) -> bool:
-        return self.avoids("strict_binding") and not self.avoids("block_binding")
-
     def headers(self, request: Request) -> dict[str, str]:
         headers = {} if self.provider == "vertex" else {"anthropic-version": API_VERSION}
-        betas = [BINDING_BETA] if self._drops_unbound else []
+        betas = [BINDING_BETA] if self.drops_unbound else []
         if request.cleared_results and self.clears_results:
             betas.append(CLEARING_BETA)
         return headers | ({"anthropic-beta": ",".join(betas)} if betas else {})
 
-    def items(self, message: Message) -> list[Json]:
+    def items(self, messages: Sequence[Message]) -> list[Json]:
+        """Neighbours on one side share a message, as the results of one reply must."""
+        items: list[Json] = []
+        for message in messages:
+            blocks = self._blocks(message)
+            if items and items[-1]["role"] == _side(message):
+                items[-1]["content"] += blocks
+            elif blocks:
+                items.append({"role": _side(message), "content": blocks})
+        return items
+
+    def _blocks(self, message: Message) -> list[Json]:
         images = [
             {
                 "type": "image",
@@ -208,20 +199,16 @@ class Anthropic(Format):
         uses = map(_tool_use, message.calls)
         return [next(uses) if block["type"] == "tool_use" else block for block in signed]
 
-    def fields(self, request: Request, entries: list[Entry]) -> Json:
+    def fields(self, request: Request, conversation: list[Any]) -> Json:
         header, cap = request.header, request.max_output_tokens or DEFAULT_OUTPUT_TOKENS
         tools = [
             {"name": tool.name, "description": tool.description, "input_schema": tool.parameters}
             for tool in self.tools(request)
         ]
         system = _text_blocks(header.system)
-        messages: list[Json] = [
-            {"role": role, "content": [block for _, blocks in run for block in blocks]}
-            for role, run in _by_side(entries)
-        ]
         if mark := self.cache_mark():
             # On blocks, because clouds and gateways may not know the field at the top level.
-            ends = [messages[at]["content"] for at in ends_to_cache(messages)]
+            ends = [conversation[at]["content"] for at in ends_to_cache(conversation)]
             for blocks in filter(None, [system, *ends]):
                 blocks[-1] = blocks[-1] | mark
         on_vertex = self.provider == "vertex"  # which has the model in the path
@@ -229,23 +216,15 @@ class Anthropic(Format):
             **({"anthropic_version": VERTEX_API_VERSION} if on_vertex else {"model": header.model}),
             "tools": tools or None,
             "system": system or None,
-            "messages": messages,
+            "messages": conversation,
             "max_tokens": cap,
             "context_management": self._clearing(request),
             **self._thinking(header.reasoning_effort, cap),
         }
 
-    def cures(self, complaint: str, request: Request) -> Iterable[Json]:
-        if self._drops_unbound and re.search(f"block_binding|bound to a|{_NO_BETAS}", complaint):
-            # A gateway does not pass the beta on, so we must drop the thinking ourselves.
-            first = self.blamed(self._unbound, self.entries(request))
-            avoided = (*self.adapted.avoided, "block_binding")
-            yield {"avoided": avoided, **self.without_reasoning(first, request)}
-        self._unbound = complaint
-        yield from super().cures(complaint, request)
-
-    def blamed(self, complaint: str, entries: Sequence[Entry]) -> int:
-        origins = [run[0][0].origin for _, run in _by_side(entries)]
+    def blamed(self, complaint: str, nodes: Sequence[Node]) -> int:
+        sent = [node for node in nodes if self._blocks(self.as_sent(node))]
+        origins = [next(run).origin for _, run in groupby(sent, lambda node: _side(node.message))]
         named = re.search(r"messages\.(\d{1,9})\.content", complaint)
         return origins[int(named[1])] if named and int(named[1]) < len(origins) else 0
 
@@ -276,20 +255,15 @@ class Anthropic(Format):
             enabled = {"type": "enabled", "budget_tokens": budget}
             return {"thinking": enabled} if budget >= MIN_THINKING_BUDGET else {}
         thinking: Json = {"type": "adaptive", "display": "summarized"}
-        if self._drops_unbound:
+        if self.drops_unbound:
             thinking["block_binding"] = {"prefix_mismatch_behavior": "drop_block"}
         elif not effort and claude < (5, 0):
             return {}
         return {"thinking": thinking, "output_config": {"effort": effort} if effort else None}
 
 
-def _by_side(entries: Sequence[Entry]) -> list[tuple[str, list[Entry]]]:
-    """Neighbours on one side share a message, as the results of one reply must."""
-
-    def side(entry: Entry) -> str:
-        return "assistant" if entry[0].message.role == "assistant" else "user"
-
-    return [(role, list(run)) for role, run in groupby((x for x in entries if x[1]), side)]
+def _side(message: Message) -> str:
+    return "assistant" if message.role == "assistant" else "user"
 
 
 def _text_blocks(text: str) -> list[Json]:

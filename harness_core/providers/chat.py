@@ -1,6 +1,7 @@
 """Chat Completions, with the dialects of vendors, gateways and local servers."""
 
 import json
+from collections.abc import Sequence
 from itertools import groupby, zip_longest
 from typing import Any, ClassVar
 from zlib import crc32
@@ -8,7 +9,7 @@ from zlib import crc32
 import msgspec
 
 from harness_core.api import DeltaKind, Draft, Finish, Message, Request, ToolSchema, Usage
-from harness_core.providers.formats import Entry, Format, Json, data_url, ends_to_cache, replayable
+from harness_core.providers.formats import Format, Json, data_url, ends_to_cache, replayable
 from harness_core.providers.reader import PartialCall, Reader, Rejection, cost, tokens
 
 # What Gemini takes in place of a signature on a call that it did not make.
@@ -186,32 +187,25 @@ class ChatReader(Reader[Chunk]):
 
 class Chat(Format):
     READER = ChatReader
-    AVOIDABLE: ClassVar[dict[str, str]] = {
-        "max_tokens": "'max_completion_tokens' instead",
-        "stream_options": "stream_options",
-        "reasoning_text": r"reasoning(_content)?\b",
-        "long_call_ids": "with a length of 9",  # this and the next are Mistral's
-        "user_after_tool": "role 'user' after role 'tool'",
-    }
-    BAD_REASONING = "signature|encrypted|thinking_blocks|bound to a different conversation"
 
     @staticmethod
     def route(base_path: str) -> str:
         return f"{base_path}/chat/completions"
 
-    def items(self, message: Message) -> list[Json]:
-        item: Json = {"role": message.role, "content": message.content}
-        if message.role == "assistant":
-            return [item | self._assistant_fields(message)]
-        if message.role == "tool":
-            item["tool_call_id"] = self._call_id(message.call_id or "")
-        if not message.images:
-            return [item]
-        # Only a user's message can hold an image.
-        images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in message.images]
-        return [item, {"role": "user", "content": images}]
+    def items(self, messages: Sequence[Message]) -> list[Json]:
+        items: list[Json] = []
+        for _, group in groupby(messages, lambda message: message.role):
+            run = list(group)
+            items += map(self._item, run)
+            # Only a user's message can hold an image, and none may come between results.
+            items += [_images_of(message) for message in run if message.images]
+        if self.avoids("user_after_tool"):
+            for at in reversed(range(1, len(items))):
+                if (items[at - 1]["role"], items[at]["role"]) == ("tool", "user"):
+                    items.insert(at, {"role": "assistant", "content": "I have the results."})
+        return items
 
-    def fields(self, request: Request, entries: list[Entry]) -> Json:
+    def fields(self, request: Request, conversation: list[Any]) -> Json:
         header, effort, model = request.header, request.header.reasoning_effort, self.model
         if self.provider == "vertex" and "/" not in model:
             model = f"google/{model}"
@@ -224,30 +218,26 @@ class Chat(Format):
             fields["reasoning_effort"] = effort
         if "gpt-" in model and not self.avoids("prompt_cache_key"):
             fields["prompt_cache_key"] = self.cache_key
-        messages: list[Json] = (
-            [{"role": "system", "content": header.system}] if header.system else []
-        )
-        messages += self._conversation(entries)
+        system: list[Json] = [{"role": "system", "content": header.system}] if header.system else []
         if mark := self.cache_mark():
-            for at in {0, *ends_to_cache(messages)}:
-                messages[at] = _marked(messages[at], mark)
+            system = [_marked(each, mark) for each in system]
+            for at in ends_to_cache(conversation):
+                conversation[at] = _marked(conversation[at], mark)
         cap = "max_completion_tokens" if self.avoids("max_tokens") else "max_tokens"
         return fields | {
             "tools": list(map(_function, self.tools(request))) or None,
-            "messages": messages,
+            "messages": system + conversation,
             cap: request.max_output_tokens,
             "stream_options": None if self.avoids("stream_options") else {"include_usage": True},
         }
 
-    def _conversation(self, entries: list[Entry]) -> list[Json]:
-        messages = [item for _, made in entries for item in made]
-        if len(messages) > len(entries):  # only an image takes a message of its own
-            messages = _with_images_after_results(entries)
-        if self.avoids("user_after_tool"):
-            for at in reversed(range(1, len(messages))):
-                if (messages[at - 1]["role"], messages[at]["role"]) == ("tool", "user"):
-                    messages.insert(at, {"role": "assistant", "content": "I have the results."})
-        return messages
+    def _item(self, message: Message) -> Json:
+        item: Json = {"role": message.role, "content": message.content}
+        if message.role == "assistant":
+            item |= self._assistant_fields(message)
+        elif message.role == "tool":
+            item["tool_call_id"] = self._call_id(message.call_id or "")
+        return item
 
     def _call_id(self, given: str) -> str:
         return f"c{crc32(given.encode()):08x}" if self.avoids("long_call_ids") else given
@@ -272,15 +262,9 @@ class Chat(Format):
         return fields
 
 
-def _with_images_after_results(entries: list[Entry]) -> list[Json]:
-    """Nothing may come between the results of one reply's calls."""
-    messages: list[Json] = []
-    for are_results, run in groupby(entries, lambda entry: entry[0].message.role == "tool"):
-        items = [item for _, made in run for item in made]
-        if are_results:
-            items.sort(key=lambda item: item["role"] != "tool")
-        messages += items
-    return messages
+def _images_of(message: Message) -> Json:
+    images = [{"type": "image_url", "image_url": {"url": data_url(x)}} for x in message.images]
+    return {"role": "user", "content": images}
 
 
 def _function(tool: ToolSchema) -> Json:

@@ -16,7 +16,6 @@ from harness_core.api import (
     Request,
     Session,
     Usage,
-    logger,
     well_formed,
 )
 from harness_core.providers import catalog, routes
@@ -125,10 +124,6 @@ class ChosenModel:
             if wire.adapted != adapted:
                 self._session.log.append(wire.adapted)
                 self._publish_facts()
-            for tool in wire.adapted.no_tools[len(adapted.no_tools) :]:
-                logger().warning(
-                    "an MCP tool is left out", tool=tool, why="the provider refuses it"
-                )
 
     def _select(self, name: str) -> None:
         provider, config = self.provider, self._config

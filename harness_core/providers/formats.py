@@ -1,39 +1,18 @@
-"""What the wire formats share in making a request.
-
-Servers differ in what they accept, and a gateway hides which one it is. So a request holds all that
-would help, and a rejection that names a part of it adapts the next: see `Format.adapt`.
-"""
+"""What the wire formats share in making a request."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, ClassVar
 from zlib import crc32
 
 import msgspec
 
-from harness_core.api import (
-    Image,
-    Message,
-    Node,
-    Request,
-    ToolCall,
-    ToolSchema,
-    events,
-    parse_json,
-)
+from harness_core.api import Image, Message, Node, Request, ToolCall, ToolSchema, events, parse_json
 from harness_core.providers.reader import Reader
 
 Json = dict[str, Any]
-Entry = tuple[Node, list[Json]]  # a message, and what it becomes in a request
 
-_AVOIDABLE_CACHING = {
-    "cache_ttl": r"\bttl\b",
-    "cache_control": "cache_control",
-    "prompt_cache_key": "prompt_cache_key",
-}
-_ABOUT_IMAGES = r"(?i)image|multimodal|\bvision"
-_TOOL_NUMBER = r"(?:tools|function_declarations)[.\[](\d+)"
 _UNPORTABLE = re.compile(r"[^A-Za-z0-9_-]")
 
 
@@ -56,18 +35,17 @@ class Format(ABC):
     """One session's requests to one model."""
 
     READER: ClassVar[type[Reader[Any]]]
-    # What a request can do without, each with the words of a rejection that blames it.
-    AVOIDABLE: ClassVar[dict[str, str]]
-    BAD_REASONING: ClassVar[str]  # the words of a rejection of reasoning that was sent back
 
     def __init__(self, adapted: Adapted, *, blind: bool = False, cache_key: str = "") -> None:
         self.provider, self.model = adapted.provider, adapted.model
         self.adapted = adapted
         self.cache_key = cache_key
         self.long_cache = False
+        self.last_complaint = ""  # the rejection that was last adapted to
         self._blind = blind
-        self._entries: list[Entry] = []  # kept, so that a request converts only its new messages
-        self._entries_for: tuple[int, Adapted] | None = None
+        self._encoded: list[msgspec.Raw] = []  # the items of the first `_encoded_nodes` nodes
+        self._encoded_nodes = 0
+        self._encoded_for: tuple[int, Adapted] | None = None
 
     @staticmethod
     @abstractmethod
@@ -82,27 +60,36 @@ class Format(ABC):
         return False
 
     @abstractmethod
-    def items(self, message: Message) -> list[Json]: ...
+    def items(self, messages: Sequence[Message]) -> list[Json]:
+        """What a stretch of the conversation becomes in a request."""
 
     @abstractmethod
-    def fields(self, request: Request, entries: list[Entry]) -> Json:
-        """Those that are None are left out."""
+    def fields(self, request: Request, conversation: list[Any]) -> Json:
+        """Those that are None are left out. Only the conversation's latest items can be read."""
 
     def headers(self, request: Request) -> dict[str, str]:
         return {}
 
+    def blamed(self, complaint: str, nodes: Sequence[Node]) -> int:
+        """The origin of the message whose reasoning a rejection names, or 0."""
+        return 0
+
     def body(self, request: Request) -> bytes:
-        fields = self.fields(request, self.entries(request)) | {"stream": True}
+        fields = self.fields(request, self._conversation(request)) | {"stream": True}
         return msgspec.json.encode({k: value for k, value in fields.items() if value is not None})
 
-    def entries(self, request: Request) -> list[Entry]:
-        if self._entries_for != (request.generation, self.adapted):
-            self._entries, self._entries_for = [], (request.generation, self.adapted)
-        self._entries += map(self._entry, request.nodes[len(self._entries) :])
-        entries = self._entries[: len(request.nodes)]
+    def _conversation(self, request: Request) -> list[Any]:
+        """Older items are encoded once, so that a late step costs little more than an early one."""
+        nodes, settled = request.nodes, _settled(request.nodes)
+        if self._encoded_for != (request.generation, self.adapted) or settled < self._encoded_nodes:
+            self._encoded, self._encoded_nodes = [], 0
+        older = self.items([self.as_sent(node) for node in nodes[self._encoded_nodes : settled]])
+        self._encoded += [msgspec.Raw(msgspec.json.encode(item)) for item in older]
+        self._encoded_nodes, self._encoded_for = settled, (request.generation, self.adapted)
+        latest = nodes[settled:]
         if request.instruction:
-            entries.append(self._entry(Node(-1, request.instruction, 0, -1)))
-        return entries
+            latest.append(Node(-1, request.instruction, 0, -1))
+        return [*self._encoded, *self.items([self.as_sent(node) for node in latest])]
 
     def tools(self, request: Request) -> list[ToolSchema]:
         return [tool for tool in request.header.tools if tool.name not in self.adapted.no_tools]
@@ -129,40 +116,10 @@ class Format(ABC):
     def avoids(self, feature: str) -> bool:
         return feature in self.adapted.avoided
 
-    def adapt(self, complaint: str, request: Request, *, final: bool) -> bool:
-        """Change later requests to meet a rejection. False if no change suggests itself."""
-        before, sent = self.adapted, (self.body(request), self.headers(request))
-        changes = list(self.cures(complaint, request))
-        # Servers refuse images in too many wordings, so before giving up always try without.
-        if request.nodes and (final or re.search(_ABOUT_IMAGES, complaint)):
-            changes.append({"no_images_up_to": request.nodes[-1].origin})
-        for change in changes:
-            self.adapted = msgspec.structs.replace(before, **change)
-            if (self.body(request), self.headers(request)) != sent:
-                return True
-            self.adapted = before
-        return False
-
-    def cures(self, complaint: str, request: Request) -> Iterable[Json]:
-        """Changes to `adapted` that the rejection suggests, the mildest first."""
-        if "schema" in complaint.lower() or "parameters" in complaint:
-            named = {*re.findall(r"mcp__[\w-]+", complaint), *re.findall(_TOOL_NUMBER, complaint)}
-            for number, tool in enumerate(self.tools(request)):
-                if tool.name.startswith("mcp__") and named & {tool.name, str(number)}:
-                    yield {"no_tools": (*self.adapted.no_tools, tool.name)}
-        for feature, words in (self.AVOIDABLE | _AVOIDABLE_CACHING).items():
-            if re.search(words, complaint):
-                yield {"avoided": (*self.adapted.avoided, feature)}
-        if request.nodes and re.search(self.BAD_REASONING, complaint):
-            yield self.without_reasoning(self.blamed(complaint, self.entries(request)), request)
-            yield self.without_reasoning(0, request)
-
-    def blamed(self, complaint: str, entries: Sequence[Entry]) -> int:
-        """The origin of the message whose reasoning the rejection names, or 0."""
-        return 0
-
-    def without_reasoning(self, first: int, request: Request) -> Json:
-        return {"no_reasoning": (*self.adapted.no_reasoning, (first, request.nodes[-1].origin))}
+    @property
+    def drops_unbound(self) -> bool:
+        """Whether the provider is asked to drop thinking that no longer fits what precedes it."""
+        return self.avoids("strict_binding") and not self.avoids("block_binding")
 
     def own_data(self, message: Message) -> Any:
         """The message's opaque data, unless another model made it."""
@@ -170,14 +127,27 @@ class Format(ABC):
         ours = opaque and (opaque.provider, opaque.model) == (self.provider, self.model)
         return opaque.data if opaque and ours else None
 
-    def _entry(self, node: Node) -> Entry:
+    def as_sent(self, node: Node) -> Message:
         message, adapted = node.message, self.adapted
         if any(first <= node.origin <= last for first, last in adapted.no_reasoning):
             message = msgspec.structs.replace(message, opaque=None)
         if message.images and (self._blind or node.origin <= adapted.no_images_up_to):
             content = f"{message.content}\n[The image is left out: this model cannot see it.]"
             message = msgspec.structs.replace(message, content=content, images=())
-        return node, self.items(message)
+        return message
+
+
+def _settled(nodes: Sequence[Node]) -> int:
+    """How many come before the last reply but one. No later message joins them or marks them."""
+    replies = 0
+    for at in reversed(range(1, len(nodes))):
+        before, message = nodes[at - 1].message, nodes[at].message
+        is_blank = not (message.calls or message.content.strip())  # its neighbours may be joined
+        if message.role == "assistant" and before.role != "assistant" and not is_blank:
+            replies += 1
+        if replies == 2:
+            return at
+    return 0
 
 
 def ends_to_cache(messages: Sequence[Json]) -> list[int]:

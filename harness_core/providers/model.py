@@ -44,7 +44,9 @@ class HttpModel:
             endpoint.command.reject(key)
             error.adapted = self._key_renewed = True
         elif error.kind == "provider" and error.complaint and not error.overloaded:
-            error.adapted = wire.adapt(error.complaint, request, final=not error.retryable)
+            from harness_core.providers.adapting import adapt
+
+            error.adapted = adapt(wire, error.complaint, request, final=not error.retryable)
             if not (error.adapted or error.retryable):  # so the changes were for nothing
                 wire.adapted = self._proven
         raise error

@@ -6,8 +6,8 @@ from typing import Any, ClassVar
 
 import msgspec
 
-from harness_core.api import Draft, Finish, Message, Request, ToolCall, Usage, well_formed
-from harness_core.providers.formats import Entry, Format, Json, data_url, portable_id, replayable
+from harness_core.api import Draft, Finish, Message, Node, Request, ToolCall, Usage, well_formed
+from harness_core.providers.formats import Format, Json, data_url, portable_id, replayable
 from harness_core.providers.reader import BadStream, Reader, Rejection, cost, tokens
 
 MIN_OUTPUT_TOKENS = 16
@@ -146,18 +146,15 @@ class ResponsesReader(Reader[Event]):
 
 class Responses(Format):
     READER = ResponsesReader
-    AVOIDABLE: ClassVar[dict[str, str]] = {
-        # Said for models that do not reason; the first also to accounts that are not verified.
-        "reasoning_summary": r"reasoning\.summary",
-        "encrypted_reasoning": "Encrypted content is not supported",
-    }
-    BAD_REASONING = "invalid_encrypted_content|encrypted content|of type 'reasoning'"
 
     @staticmethod
     def route(base_path: str) -> str:
         return f"{base_path}/responses"
 
-    def items(self, message: Message) -> list[Json]:
+    def items(self, messages: Sequence[Message]) -> list[Json]:
+        return [item for message in messages for item in self._items_of(message)]
+
+    def _items_of(self, message: Message) -> list[Json]:
         content: str | list[Json] = message.content
         if message.images:
             content = [{"type": "input_text", "text": message.content}] + [
@@ -173,7 +170,7 @@ class Responses(Format):
         text = {"type": "message", "role": message.role, "content": content}
         return [text, *calls] if content else list(calls)
 
-    def fields(self, request: Request, entries: list[Entry]) -> Json:
+    def fields(self, request: Request, conversation: list[Any]) -> Json:
         header, cap = request.header, request.max_output_tokens
         tools = [
             {"type": "function", **msgspec.structs.asdict(tool), "strict": False}
@@ -184,10 +181,9 @@ class Responses(Format):
         reasoning = {"effort": header.reasoning_effort} if header.reasoning_effort else {}
         if not self.avoids("reasoning_summary") and header.reasoning_effort != "none":
             reasoning["summary"] = "auto"
-        conversation = system + [item for _, items in entries for item in items]
         if mark := self.cache_mark():
-            for at in (0, -1):
-                conversation[at] = conversation[at] | mark
+            for items in filter(None, [system, conversation]):
+                items[-1] = items[-1] | mark
         include = [] if self.avoids("encrypted_reasoning") else ["reasoning.encrypted_content"]
         keyed = not (self.is_claude or self.avoids("prompt_cache_key"))
         return {
@@ -195,16 +191,18 @@ class Responses(Format):
             "store": False,
             "prompt_cache_key": self.cache_key if keyed else None,
             "tools": tools or None,
-            "input": conversation,
+            "input": system + conversation,
             "reasoning": reasoning or None,
             "include": include,
             "max_output_tokens": cap and max(cap, MIN_OUTPUT_TOKENS),
         }
 
-    def blamed(self, complaint: str, entries: Sequence[Entry]) -> int:
+    def blamed(self, complaint: str, nodes: Sequence[Node]) -> int:
         named = re.findall(r"rs_[\w-]+", complaint)
-        origins = (node.origin for node, items in entries for x in items if x.get("id") in named)
-        return next(origins, 0)
+        for node in nodes:
+            if any(item.get("id") in named for item in self.own_data(node.message) or ()):
+                return node.origin
+        return 0
 
 
 def _function_call(call: ToolCall) -> Json:

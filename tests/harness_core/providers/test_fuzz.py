@@ -13,12 +13,15 @@ from hypothesis import strategies as st
 
 from conformance.model import bash, calls
 from conformance.model.streams import FORMATS
-from harness_core.api import Draft, HarnessError, Message, Node, Request
+from harness_core.api import Draft, HarnessError, Image, Message, Node, Request, ToolCall
 from harness_core.log.events import RequestHeader
+from harness_core.providers.anthropic import Anthropic
+from harness_core.providers.chat import Chat
 from harness_core.providers.config import Config
 from harness_core.providers.endpoint import Endpoint
 from harness_core.providers.formats import Adapted
 from harness_core.providers.model import HttpModel
+from harness_core.providers.responses import Responses
 from harness_core.providers.routes import ROUTES as PROVIDER_ROUTES
 from harness_core.providers.sse import EventParser
 
@@ -170,3 +173,29 @@ def test_opaque_data_without_end_is_refused_at_the_size_limit(wire):
 
     assert outcome(wire, chunks) == "provider"
     assert len(list(chunks)) > 60, "it read on past 32 MiB"
+
+
+MESSAGES = [
+    Message("user", "Go."),
+    Message("assistant", "Hi."),
+    Message("assistant", " "),
+    Message("assistant", "", calls=(ToolCall("c", "bash", "{}"),)),
+    Message("tool", "Ran.", call_id="c"),
+    Message("tool", "Seen.", call_id="c", images=(Image("image/gif", "AAAA", 1, 1),)),
+]
+
+
+@pytest.mark.parametrize("shape", [Chat, Anthropic, Responses])
+@seeded
+@given(st.lists(st.sampled_from(MESSAGES), max_size=14), st.lists(st.integers(0, 14), min_size=1))
+def test_a_request_does_not_depend_on_those_before_it(shape, messages, lengths):
+    nodes = [Node(seq, message, 0, seq) for seq, message in enumerate(messages)]
+    adapted = Adapted("p", "claude", avoided=("user_after_tool",))
+    used = shape(adapted)
+    for length in lengths:
+        request = Request(HEADER, nodes[:length], 0, None, None)
+        assert used.body(request) == shape(adapted).body(request)
+
+    in_one_piece = msgspec.json.encode(used.fields(request, used.items(request.messages)))
+    sent, expected = json.loads(used.body(request)), json.loads(in_one_piece)
+    assert all(sent.get(name) == expected.get(name) for name in ("messages", "input"))
