@@ -21,6 +21,7 @@ from harness_core.api import (
     Session,
     Strict,
     ToolError,
+    TurnOption,
     Usage,
     clip,
     events,
@@ -31,7 +32,10 @@ from harness_core.api import (
 STOP_SECONDS = 0.5
 UNCONFINED = "danger-full-access"
 
-_ALONE = "do the task yourself"
+_MAX_TOKENS: TurnOption[int] = TurnOption("maxTokens", int)
+_MAX_COST: TurnOption[float] = TurnOption("maxCostUsd", float)
+
+Ending = tuple[client.Result[Any], str]  # what the agent got done, and why it stopped
 
 
 class Config(Strict, frozen=True):
@@ -51,14 +55,15 @@ def apply(scope: Scope, config: Config) -> None:
             problem = "this subagent cannot see earlier turns"
             raise ToolError("BAD_ARGUMENTS", problem, "leave out fork, and tell it all it needs")
         if NESTED in os.environ:  # or one with our profile would start copies of itself for ever
-            raise ToolError("SUBAGENT_TOO_DEEP", "a subagent cannot start another", _ALONE)
-        outcome: asyncio.Future[Result] = asyncio.get_running_loop().create_future()
+            problem = "a subagent cannot start another"
+            raise ToolError("SUBAGENT_TOO_DEEP", problem, "do the task yourself")
+        outcome: asyncio.Future[Ending] = asyncio.get_running_loop().create_future()
         # A task of its own: the turn need not wait while a slow agent is being closed.
         task = asyncio.create_task(_drive(call, config, outcome))
         running.add(task)
         task.add_done_callback(running.discard)
         try:
-            return await outcome
+            return _report(call, *await outcome)
         except asyncio.CancelledError:
             task.cancel()
             await asyncio.wait([task], timeout=STOP_SECONDS)
@@ -68,7 +73,7 @@ def apply(scope: Scope, config: Config) -> None:
     scope.effects.push_async_callback(lambda: asyncio.gather(*running, return_exceptions=True))
 
 
-async def _drive(call: Call[Delegation], config: Config, outcome: asyncio.Future[Result]) -> None:
+async def _drive(call: Call[Delegation], config: Config, outcome: asyncio.Future[Ending]) -> None:
     def refuse(request: client.PermissionRequest) -> bool:
         reason = f"a subagent asked for {clip(request.title or 'a permission', 500)}"
         call.turn.deny(events.Denial("parent", reason, call.tool.name, call.id))
@@ -81,12 +86,36 @@ async def _drive(call: Call[Delegation], config: Config, outcome: asyncio.Future
             command=config.command, env=env, cwd="/", on_permission=refuse
         ) as agent:
             session = await _open_no_wider(agent, call.session)
-            answer = await session.prompt(call.arguments.prompt, timeout=config.seconds)
-            outcome.set_result(_report(call, answer, f"it stopped with {answer.stop_reason}"))
+            answer = await _prompt_within_budget(agent, session, call, config.seconds)
+            outcome.set_result((answer, f"it stopped with {answer.stop_reason}"))
     except Exception as error:
         if not outcome.done():
             answer = getattr(error, "result", None) or client.Result()
-            outcome.set_result(_report(call, answer, clip(str(error), 4_000)))
+            outcome.set_result((answer, clip(str(error), 4_000)))
+
+
+async def _prompt_within_budget(
+    agent: client.Agent, session: client.Session, call: Call[Delegation], seconds: float
+) -> client.Result[Any]:
+    """An agent that takes a limit on tokens or money is given what the turn has left."""
+    turn = call.turn
+    tokens, dollars = turn.option(_MAX_TOKENS), turn.option(_MAX_COST)
+    if tokens and turn.usage:
+        tokens -= turn.usage.total
+    if dollars:
+        dollars -= turn.known_cost_usd
+    if any(left is not None and left <= 0 for left in (tokens, dollars)):
+        return client.Result(stop_reason="max_tokens")
+    takes = agent.offers("session/prompt")
+    tokens = tokens if _MAX_TOKENS.name in takes else None
+    prompt = partial(session.prompt, call.arguments.prompt, timeout=seconds, max_tokens=tokens)
+    if dollars and _MAX_COST.name in takes:
+        try:
+            return await prompt(max_cost_usd=dollars)
+        except client.ClientError as error:
+            if error.kind != "invalid":  # as it is, before any step, if no price is known
+                raise
+    return await prompt()
 
 
 def _environment(call: Call[Delegation], config: Config) -> dict[str, str]:

@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from conformance import peers
-from conformance.model import ScriptedModel, bash, call, say, shell, stall
+from conformance.model import ScriptedModel, bash, call, calls, say, shell, stall
 
 DELEGATE = call("subagent", prompt="Make a file.")
 
@@ -132,6 +132,28 @@ def test_what_the_agent_cost_counts_against_the_budget(harness):
     result = delegating(harness, child).prompt(maxCostUsd=0.1)
 
     assert (result["stopReason"], result["limit"]) == ("max_tokens", "maxCostUsd")
+
+
+@pytest.mark.parametrize("budget", [{"maxTokens": 3_000}, {"maxCostUsd": 0.0001}])
+def test_the_agent_stops_at_what_is_left_of_the_budget(harness, budget):
+    harness.env["ACP_HARNESS_MODEL"] = "gpt-6.1-terra"
+    steps = [calls(bash(f"echo {step}"), usage=(2_000, 5)) for step in range(5)]
+    harness.model.will(calls(DELEGATE, usage=(1, 1)), *steps, say("Made it."))
+    child = [*ourselves(harness), "--model", "gpt-6.1-terra"]
+
+    result = delegating(harness, child).prompt(**budget)
+
+    assert (result["stopReason"], result["limit"]) == ("max_tokens", *budget)
+    assert len(harness.model.requests) == (3 if "maxTokens" in budget else 2)
+
+
+def test_an_agent_that_knows_no_price_still_works_under_a_limit_on_cost(harness):
+    harness.env["ACP_HARNESS_MODEL"] = "gpt-6.1-terra"
+    harness.model.will(DELEGATE, say("Made it."), say("It is made."))
+
+    delegating(harness, ourselves(harness)).prompt(maxCostUsd=1)
+
+    assert harness.model.last_request.tool_results == ["Made it."]
 
 
 def test_our_own_server_can_work_for_a_turn_that_may_revert(harness):
