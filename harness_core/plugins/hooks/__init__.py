@@ -47,11 +47,11 @@ def apply(scope: Scope, config: Config) -> None:
         return just_read[cwd].paths
 
     async def attach(session: Session) -> None:
-        if caller := session.scope.find(_RUNNER):
-            protection = caller.protection
-        else:
-            protection = just_read.pop(session.cwd, None) or read(session.cwd)
-        session.scope.provide(_RUNNER, runner := Runner(session, protection, caller))
+        caller = session.scope.find(_RUNNER)
+        known = caller.protection if caller else just_read.pop(session.cwd, None)
+        session.scope.provide(
+            _RUNNER, runner := Runner(session, known or read(session.cwd), caller)
+        )
         Attachment(session, runner).attach()
 
     scope.add(UNWRITABLE, frozen_paths)

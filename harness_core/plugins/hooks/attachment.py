@@ -49,7 +49,6 @@ class Attachment:
         self._runner = runner
         self._dialect = runner.file.dialect
         self._ask_parent = session.scope.get(APPROVAL)
-        self._is_subagent = session.is_subagent
         self._started = False
         self._summarised = False  # since the last step
         self._turn_begun = 0  # its number
@@ -79,7 +78,7 @@ class Attachment:
     async def _begin(self, turn: Turn) -> None:
         """Start hooks wait for the first prompt: before it there is no log, and no cancel."""
         self._turn_begun, self._runner.halt, self._stop_blocks = turn.number, None, 0
-        if self._is_subagent:
+        if self._session.is_subagent:
             await self._runner.fire("SubagentStart", [AGENT_TYPE], {})
         elif not self._started:
             await self._session_start("resume" if self._session.log.state.surface else "startup")
@@ -89,7 +88,7 @@ class Attachment:
         if self._turn_begun != turn.number:
             await self._begin(turn)
         refusal, earlier = self._runner.halt, self._runner.notes[:]
-        if not (refusal or self._is_subagent):
+        if not (refusal or self._session.is_subagent):
             refusal = await self._judge_prompt(turn.prompt)
         if refusal:
             self._end_with(turn, refusal)
@@ -135,7 +134,7 @@ class Attachment:
 
     async def _before_request(self, call: ModelCall, proceed: Next[ModelCall, Reply]) -> Reply:
         if call.start.purpose == "summary":
-            self._summarised = not self._is_subagent
+            self._summarised = not self._session.is_subagent
         elif call.start.purpose == "step":
             if self._summarised:
                 await self._session_start("compact")
@@ -215,7 +214,7 @@ class Attachment:
             "last_assistant_message": turn.final_message.content if turn.final_message else "",
         }
         event, names = "Stop", []
-        if self._is_subagent:
+        if self._session.is_subagent:
             event, names = "SubagentStop", [AGENT_TYPE]
             fields["agent_transcript_path"] = payloads.transcript_path(self._session)
         said = await self._runner.fire(event, names, fields)
