@@ -16,6 +16,7 @@ from sandbox.owner import Owner
 from sandbox.paths import parents
 from sandbox.policy import Policy, SandboxBroken, SandboxUnavailable
 from sandbox.scratch import scratch_base
+from sandbox.threads import in_thread
 
 ALLOW_NAMESPACES = (
     "Allow user namespaces: on Ubuntu, `sysctl kernel.apparmor_restrict_unprivileged_userns=0`; "
@@ -234,7 +235,8 @@ async def probe(policy: Policy) -> Report:
     if not policy.confined:
         return Report(policy.mode, "none", "none")
     choice = _current_choice()
-    layout = await asyncio.to_thread(Layout, policy)  # while the trial keeper confines itself
+    # The first time, the trial keeper confines itself meanwhile.
+    layout = await in_thread(Layout, policy, quick=choice.done())
     backend = await asyncio.shield(choice)
     backend.check(layout)
     gaps = backend.gaps(layout, policy.network)

@@ -56,7 +56,7 @@ class Scratch:
     async def furnish(self, home: "Home") -> None:
         """Builds the first home that it is given. Later callers wait for that one."""
         if not self._building:
-            self.home, self._building = home, in_thread(home.build)
+            self.home, self._building = home, in_thread(home.build, quick=True)
         try:
             await asyncio.shield(self._building)
         except OSError as error:

@@ -34,6 +34,7 @@ from sandbox.paths import resolve, within
 from sandbox.policy import Policy, SandboxBroken
 from sandbox.process import Completed, OnOutput
 from sandbox.scratch import Scratch
+from sandbox.threads import in_thread
 
 if TYPE_CHECKING:
     from sandbox.census import Born
@@ -101,9 +102,7 @@ class Sandbox:
 
         found = [await derived.running() for derived in list(self._derived)]
         if self._keeper and self._keeper.alive and self._has_run_commands:
-            found.append(
-                await asyncio.to_thread(census.commands, self._keeper.warden_pid, self._helpers)
-            )
+            found.append(await in_thread(census.commands, self._keeper.warden_pid, self._helpers))
         return frozenset().union(*found)
 
     async def stop(self, sparing: frozenset[Born] = frozenset()) -> None:
@@ -114,7 +113,7 @@ class Sandbox:
             await asyncio.gather(*(derived.stop(sparing) for derived in self._derived))
             if sparing and self._keeper and self._keeper.alive:
                 warden = self._keeper.warden_pid
-                if await asyncio.to_thread(census.kill_commands, warden, self._helpers, sparing):
+                if await in_thread(census.kill_commands, warden, self._helpers, sparing):
                     return
             await self._close_keeper()
 
@@ -171,7 +170,7 @@ class Sandbox:
             self._environment = environment.command_environment(policy, scratch, None)
             return [*arguments, "--cwd", policy.cwd]
         backend = await choose_backend()
-        self._layout = layout = await asyncio.to_thread(Layout, policy)
+        self._layout = layout = await in_thread(Layout, policy, quick=True)
         backend.check(layout)
         await self._create_scratch()
         if not policy.network:
@@ -203,7 +202,7 @@ class Sandbox:
             return await self._parent._create_scratch()
         self._scratch.create()
         if self.policy.confined:
-            layout = self._layout or await asyncio.to_thread(Layout, self.policy)
+            layout = self._layout or await in_thread(Layout, self.policy, quick=True)
             await self._scratch.furnish(Home(self._scratch.root, layout, self.policy.online))
 
     async def _start(
@@ -336,7 +335,7 @@ class Sandbox:
         try:
             with open((await self._ask(STAGE, path, draft)).fds[0], "wb") as file:
                 if len(data) > INLINE_BYTES:
-                    await asyncio.to_thread(file.write, data)
+                    await in_thread(file.write, data)
                 else:
                     file.write(data)
                 file.flush()
