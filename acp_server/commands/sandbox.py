@@ -6,8 +6,8 @@ import os
 import re
 import signal
 import sys
-import threading
 from contextlib import aclosing, suppress
+from typing import Any
 
 from acp_server import options
 from acp_server.signals import on_ending_signals
@@ -20,12 +20,14 @@ from sandbox import (
     Sandbox,
     SandboxBroken,
     SandboxUnavailable,
+    in_thread,
     probe,
     shell_line,
 )
 
 NO_SANDBOX, NOT_RUNNABLE, NOT_FOUND, SIGNALLED = 125, 126, 127, 128
 CHUNK = 1 << 16
+LAST_WORDS_SECONDS = 0.5
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -49,14 +51,15 @@ def main(arguments: argparse.Namespace) -> int:
         argv = shell_line(argv[0])
     root = options.start(arguments, options.rows_of(arguments, "acp"))
     try:
-        return asyncio.run(_run(root, cwd, argv))
+        status = asyncio.run(_run(root, cwd, argv))
     except (SandboxUnavailable, SandboxBroken) as error:
         _say(str(error))
-        return NO_SANDBOX
+        status = NO_SANDBOX
+    os._exit(status)  # a thread may still be waiting on our stdin or stdout
 
 
 def _say(message: str) -> None:
-    print(f"acp-harness: {message}", file=sys.stderr)
+    print(f"acp-harness: {message}", file=sys.stderr, flush=True)
 
 
 async def _run(root: Scope, cwd: str, argv: list[str]) -> int:
@@ -77,47 +80,45 @@ async def _run(root: Scope, cwd: str, argv: list[str]) -> int:
 
 
 async def _attend(process: Process) -> tuple[int, str]:
-    """Relays through pipes, so that the command never holds the caller's terminal or files."""
-    loop = asyncio.get_running_loop()
-    interrupted: asyncio.Future[int] = loop.create_future()
+    """Relays through pipes, so that the command never holds the caller's terminal or files.
+
+    Our own streams are used from threads: they may be files, or stall, and a signal must not wait.
+    """
+    interrupted: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+    tails = {1: b"", 2: b""}
 
     def interrupt(number: int) -> None:
         if not interrupted.done():
             interrupted.set_result(-number)
 
-    async def relay(stream: asyncio.StreamReader, fd: int) -> bytes:
-        tail = b""
+    async def relay(stream: asyncio.StreamReader, fd: int) -> None:
         try:
-            with open(fd, "wb", closefd=False) as sink:
-                while chunk := await stream.read(CHUNK):
-                    tail = (tail + chunk)[-CHUNK:]
-                    sink.write(chunk)
-                    sink.flush()
+            while chunk := await stream.read(CHUNK):
+                tails[fd] = (tails[fd] + chunk)[-CHUNK:]
+                while chunk:
+                    chunk = chunk[await in_thread(os.write, fd, chunk) :]
         except OSError:
             interrupt(signal.SIGPIPE)
-        return tail
 
     on_ending_signals(interrupt)
     assert process.stdin
-    threading.Thread(target=_feed, args=(process.stdin, loop), daemon=True).start()
-    tails = asyncio.gather(relay(process.stdout, 1), relay(process.stderr, 2))
+    feeding = asyncio.create_task(_feed(process.stdin))
+    relays = relay(process.stdout, 1), relay(process.stderr, 2)
+    relaying: asyncio.Future[Any] = asyncio.gather(*relays)
     ended = asyncio.create_task(process.wait())
     await asyncio.wait([ended, interrupted], return_when=asyncio.FIRST_COMPLETED)
+    feeding.cancel()
     await process.kill()
-    output = b"\n".join(await tails).decode(errors="replace")
+    await asyncio.wait([relaying, interrupted], return_when=asyncio.FIRST_COMPLETED)
+    await asyncio.wait([relaying], timeout=LAST_WORDS_SECONDS)
     returncode = interrupted.result() if interrupted.done() else await ended
+    output = b"\n".join(tails.values()).decode(errors="replace")
     return (returncode if returncode >= 0 else SIGNALLED - returncode), output
 
 
-def _feed(stdin: asyncio.StreamWriter, loop: asyncio.AbstractEventLoop) -> None:
-    """In a thread, since our stdin may be a file, which an event loop cannot wait on."""
-
-    async def send(chunk: bytes) -> None:
-        stdin.write(chunk)
-        await stdin.drain()
-
-    with suppress(Exception):  # the command, and then the loop, may end first
-        with suppress(OSError):
-            while (chunk := os.read(0, CHUNK)) and not stdin.is_closing():
-                asyncio.run_coroutine_threadsafe(send(chunk), loop).result()
-        loop.call_soon_threadsafe(stdin.close)
+async def _feed(stdin: asyncio.StreamWriter) -> None:
+    with suppress(OSError):  # the command need not read it all
+        while chunk := await in_thread(os.read, 0, CHUNK):
+            stdin.write(chunk)
+            await stdin.drain()
+    stdin.close()

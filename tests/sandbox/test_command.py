@@ -1,8 +1,10 @@
 """`acp-harness sandbox -- COMMAND`."""
 
+import select
 import signal
 import socket
 import subprocess
+import time
 
 from tests.sandbox.world import SECRET, eventually, sleepers, unique_seconds
 
@@ -75,3 +77,8 @@ def test_a_signal_or_a_closed_pipe_ends_the_command(harness):
     with start("yes") as flood:
         flood.stdout.close()
         assert flood.wait(10) == 141
+    with start("yes") as unread:
+        select.select([unread.stdout], [], [], 20)
+        time.sleep(0.2)  # for the pipe to fill
+        unread.terminate()
+        assert unread.wait(10) == 143
