@@ -66,8 +66,8 @@ class Agent(Peer):
         method = f"session/{how}"
         if cwd is not None or not self.offers(method):  # only ours remembers a session's folder
             params["cwd"] = os.path.abspath(cwd or ".")
-        params["mcpServers"] = list(options.get("mcp_servers", ()))
-        functions = [Function(each) for each in options.get("functions", ())]
+        params["mcpServers"] = list(options.get("mcp_servers") or ())
+        functions = [Function(each) for each in options.get("functions") or ()]
         fields["functions"] = [function.declaration for function in functions] or None
         fields |= {name: options.get(name) for name in ("instructions", "sandbox", "tools")}
         model = options.get("model")

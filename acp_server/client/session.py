@@ -133,6 +133,8 @@ class Session:
     ) -> Json:
         """Send the prompt, and return its response."""
         fields = {to_camel(name): value for name, value in options.items()}
+        if fields.get("outputSchema") is not None:
+            raise RequestRefused("give the schema as output=", kind="invalid")
         fields["outputSchema"], deadline = schema, timeout
         if timeout is not None and "timeoutSeconds" in self._peer.offers("session/prompt"):
             fields["timeoutSeconds"], deadline = timeout, timeout + GRACE_SECONDS

@@ -21,8 +21,8 @@ if TYPE_CHECKING:
 
     class RunOptions(PromptOptions, SessionOptions, total=False):
         cwd: Path
-        resume: str  # this and the next are session ids
-        fork: str
+        resume: str | None  # this and the next are session ids
+        fork: str | None
         args: Sequence[Path]  # for the server, such as ["--model", "NAME"]
         command: Sequence[Path]
         env: Mapping[str, str] | None
@@ -73,9 +73,9 @@ def run(task: str, *, output: Any = None, **options: Any) -> Result[Any]:
             from acp_server.client.values import SessionOptions
 
             opening = taken("cwd", *SessionOptions.__optional_keys__)
-            if "resume" in options:
+            if options.get("resume") is not None:
                 session = await agent.resume(options.pop("resume"), **opening)
-            elif "fork" in options:
+            elif options.get("fork") is not None:
                 session = await agent.fork(options.pop("fork"), **opening)
             else:
                 session = await agent.new_session(**opening)

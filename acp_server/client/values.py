@@ -125,8 +125,8 @@ class SessionOptions(TypedDict, total=False):
     instructions: str | None
     sandbox: Mode | None
     tools: Sequence[str] | None
-    functions: Sequence[Callable[..., Any]]
-    mcp_servers: Sequence[Json]
+    functions: Sequence[Callable[..., Any]] | None
+    mcp_servers: Sequence[Json] | None
     on_permission: OnPermission | None
 
 

@@ -86,6 +86,21 @@ def test_the_blocking_call_takes_the_options_of_a_session_and_names_a_bad_output
         client.run("Go.", output=list[Count], **here)
 
 
+def test_a_schema_under_the_wires_name_is_refused_and_not_dropped(harness):
+    harness.model.will(say("Not a list."))
+    here = {"cwd": harness.workspace, "env": harness.environment()}
+
+    with pytest.raises(client.RequestRefused, match="output="):
+        client.run("Go.", output_schema={"type": "array"}, **here)
+
+
+def test_none_is_the_same_as_leaving_an_option_out(harness):
+    harness.model.will(say("Hi."))
+    nothing = dict.fromkeys(["resume", "fork", "functions", "mcp_servers", "model", "check"])
+
+    assert client.run("Go.", cwd=harness.workspace, env=harness.environment(), **nothing).ok
+
+
 def test_the_blocking_call_works_under_a_running_loop_and_imports_nothing_from_here(
     harness, monkeypatch
 ):
