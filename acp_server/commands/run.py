@@ -76,14 +76,25 @@ def main(arguments: argparse.Namespace) -> int:
         return 0
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     input_fd, output_fd = claim_stdio()  # before any plugin is imported
+    diff_file = None
     with StderrRelay():
         try:
+            if arguments.diff is not None:
+                from acp_server.diff_file import DiffFile
+
+                diff_file = DiffFile(arguments.diff)
             ending = _perform(arguments, input_fd, output_fd)
         except KeyboardInterrupt:
             ending = _INTERRUPTED_EARLY
         except Exception as error:
             failure = as_harness_error(error)
             ending = Ending(BAD_USAGE, {"error": _described(failure)}, None, str(failure))
+    try:
+        if diff_file:
+            diff_file.fill(ending.fields.get("diffFile"))
+    except HarnessError as error:
+        fields = {name: value for name, value in ending.fields.items() if name != "stopReason"}
+        ending = Ending(FAILED, fields | {"error": _described(error)}, None, str(error))
     if ending.complaint:
         print(f"acp-harness: {one_line(ending.complaint)}", file=sys.stderr, flush=True)
     with open(output_fd, "wb") as stdout:
@@ -111,11 +122,6 @@ def _perform(arguments: argparse.Namespace, input_fd: int, output_fd: int) -> En
     else:
         _set_up_replay(rows)
         task = ""
-    diff_file = None
-    if arguments.diff is not None:
-        from acp_server.diff_file import DiffFile
-
-        diff_file = DiffFile(arguments.diff)
     root = options.start(arguments, rows)
     if not arguments.quiet:
         steps: Counter[str] = Counter()
@@ -127,14 +133,7 @@ def _perform(arguments: argparse.Namespace, input_fd: int, output_fd: int) -> En
             running.enter_context(printing_events(root, output_fd))
         loop = asyncio.new_event_loop()
         running.callback(loop.close)  # closed, it lets signals end us again
-        ending = loop.run_until_complete(_in_loop(root, arguments, task, asked))
-    try:
-        if diff_file:
-            diff_file.fill(ending.fields.get("diffFile"))
-    except HarnessError as error:
-        fields = {name: value for name, value in ending.fields.items() if name != "stopReason"}
-        return Ending(FAILED, fields | {"error": _described(error)}, None, str(error))
-    return ending
+        return loop.run_until_complete(_in_loop(root, arguments, task, asked))
 
 
 async def _in_loop(

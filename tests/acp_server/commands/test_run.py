@@ -137,6 +137,13 @@ def test_a_missing_model_is_a_fault_of_set_up_also_in_json(harness):
     assert status == 2 and "no model is configured" in result["error"]["message"]
 
 
+def test_a_run_that_cannot_begin_leaves_no_earlier_patch_behind(harness):
+    harness.write("fix.patch", "of an earlier run")
+
+    assert as_json(harness, "Go.", "--diff", "fix.patch", env=NO_MODEL)[0] == 2
+    assert harness.read("fix.patch") == ""
+
+
 def test_nobody_is_asked_for_a_permission(harness):
     wider = bash("touch made", sandbox_permissions="danger-full-access", justification="Why not.")
     harness.model.will(wider, say("Refused."))
