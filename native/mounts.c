@@ -72,26 +72,6 @@ static void attach(int tree, const struct rule *rule) {
     close(tree);
 }
 
-/* Landlock's right to write in the private /tmp extends to all that is mounted in it, and a
- * read-only mount does not stop a write to a named pipe. So each gives way to a closed device. */
-static void cover_pipes(const char *path) {
-    struct stat status;
-    if (lstat(path, &status) < 0) return;
-    if (S_ISFIFO(status.st_mode))
-        attach(copy_tree(&(struct rule){READ, "/dev/null"}), &(struct rule){GUARD, path});
-    DIR *folder = S_ISDIR(status.st_mode) ? opendir(path) : NULL;
-    if (!folder) return;
-    for (const struct dirent *entry; (entry = readdir(folder));) {
-        const char *name = entry->d_name;
-        if (entry->d_type == DT_REG || !strcmp(name, ".") || !strcmp(name, "..")) continue;
-        char *inner;
-        must(asprintf(&inner, "%s/%s", path, name), "allocate");
-        cover_pipes(inner);
-        free(inner);
-    }
-    closedir(folder);
-}
-
 static void mount_new(const char *type, const char *path, const char *settings) {
     must(make_parents(path), path);
     mkdir(path, 0755);
@@ -129,8 +109,6 @@ void build_mounts(const struct options *options) {
         if (trees[i] >= 0) attach(trees[i], &rules[i]);
         else if (rules[i].access == HIDE) mount_new("tmpfs", rules[i].path, "mode=0755");
         if (rules[i].access == HIDE && !strcmp(rules[i].path, "/dev")) furnish_dev(options);
-        if (rules[i].access == READ && options->tmp && !strncmp(rules[i].path, "/tmp/", 5))
-            cover_pipes(rules[i].path);
     }
     /* Only now, since mount points had to be made in the covers. */
     for (size_t i = 0; i < options->rule_count; i++)

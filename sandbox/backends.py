@@ -63,7 +63,10 @@ class Backend(Struct, frozen=True):
         return self.kind in ("namespaces", "bubblewrap")
 
     def tmp(self, layout: Layout) -> Literal["private", "shared", "closed"]:
-        if self.mounts and layout.hides_tmp:
+        # Landlock's right to write in a private /tmp extends to all that is mounted in it, and a
+        # read-only mount does not stop a write to a named pipe of the host's.
+        would_open_pipes = self.kind == "namespaces" and layout.reads_pipes_in_tmp
+        if self.mounts and layout.hides_tmp and not would_open_pipes:
             return "private"
         return "shared" if layout.access(os.path.realpath("/tmp")) == "write" else "closed"
 

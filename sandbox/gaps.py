@@ -23,8 +23,8 @@ GAPS = {
     "outside the hidden folders. Give the checkout to a user who owns nothing else.",
     "no-udp": "UDP carries nothing, not even on localhost, and SO_REUSEPORT does nothing. Allow "
     "user namespaces, or pass --network, which opens the whole network.",
-    "no-tmp": "Commands cannot write to /tmp, only to $TMPDIR. Allow user namespaces, or pass "
-    "--writable /tmp, which shares it with the host.",
+    "no-tmp": "Commands cannot write to /tmp, only to $TMPDIR. Allow user namespaces and keep "
+    "what commands may only read out of /tmp; or pass --writable /tmp, which shares the host's.",
     "no-message-queues": "Commands get no message queues and no System V semaphores. Allow user "
     "namespaces.",
     "no-root-toolchains": "Commands run as the workspace's owner, who cannot reach some "

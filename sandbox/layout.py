@@ -208,6 +208,13 @@ class Layout:
         """If so, and there are mounts, a folder of the session's own takes its place."""
         return self.rules.get("/tmp") == "hide"
 
+    @property
+    def reads_pipes_in_tmp(self) -> bool:
+        """Whether something readable in /tmp is a named pipe, or a folder that could get one."""
+        readable = (path for path, access in self.rules.items() if access == "read")
+        in_tmp = (path for path in readable if path.startswith("/tmp/"))
+        return not all(os.path.isfile(path) or os.path.islink(path) for path in in_tmp)
+
     def _ruled_in_tmp(self) -> set[str]:
         """The entries of /tmp that lead to a rule. The private /tmp leaves them as they are."""
         return {_entry_of_tmp(path) for path in self.rules if path.startswith("/tmp/")}

@@ -35,18 +35,49 @@ def test_tmp_is_the_sessions_own_for_commands_and_file_tools_alike(world, mode):
     assert world.sh("touch inside", box).exit_code == (mode == "read-only")
 
 
+@pytest.fixture
+def in_tmp():
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        yield Path(folder)
+
+
+@with_mounts
+def test_a_workspace_in_tmp_leaves_the_rest_of_tmp_private(world, in_tmp):
+    (cwd := in_tmp / "work").mkdir()
+    readable = (str(world.write(in_tmp / "file")),)
+    assert world.probe(cwd=cwd, readable=readable).tmp == "private"
+    box = world.open(cwd=cwd, readable=readable)
+    world.ok("env -i mktemp; touch inside; cat ../file", box)
+    assert world.sh("touch ../beside", box).exit_code == 1
+
+
 @pytest.mark.parametrize("kernel", [Kernel(), Kernel(2), DOCKER], ids=str)
 @pytest.mark.parametrize("mode", ["read-only", "workspace-write"])
-def test_a_hosts_pipe_in_a_readable_folder_cannot_be_written(world, mode):
-    pipes = [world.folder("system/deep") / "pipe", world.cwd / "pipe"]
-    box, written = world.open(mode=mode), []
+@pytest.mark.parametrize("made", ["before", "in mid-session"])
+def test_a_hosts_pipe_in_a_readable_folder_cannot_be_written(world, in_tmp, mode, made):
+    cwd, readable = in_tmp / "work", in_tmp / "readable"
+    pipes = [readable / "deep/pipe", world.system / "pipe", cwd / "pipe"]
+    for pipe in pipes:
+        pipe.parent.mkdir(parents=True, exist_ok=True)
+    settings = {"cwd": cwd, "mode": mode, "readable": (str(readable), str(world.system))}
+    box, written = world.open(**settings), []
+    if made == "in mid-session":
+        world.ok("true", box)
     for pipe in pipes:
         os.mkfifo(pipe)
     for pipe in pipes:
         with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
             world.sh(f"echo x > {pipe}", box)
             written.append(reader.read())
-    assert written == [b"", b"" if mode == "read-only" else b"x\n"]
+    assert written == [b"", b"", b"" if mode == "read-only" else b"x\n"]
+    assert "no-tmp" in world.probe(**settings).gaps
+
+
+def test_a_pipe_in_tmp_that_is_itself_readable_cannot_be_written(world, in_tmp):
+    os.mkfifo(pipe := in_tmp / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as reader:
+        world.sh(f"echo x > {pipe}", world.open(readable=(str(pipe),)))
+        assert reader.read() == b""
 
 
 @with_mounts

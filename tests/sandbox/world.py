@@ -52,7 +52,8 @@ class World:
     def __init__(self, kernel, monkeypatch):
         kernel.skip_if_impossible()
         self.kernel = kernel
-        self.root = Path(tempfile.mkdtemp(prefix="world-")).resolve()
+        # Hidden as /tmp is; but a readable folder in /tmp would cost sessions their private one.
+        self.root = Path(tempfile.mkdtemp(prefix="world-", dir="/var/tmp")).resolve()
         names = ("work", "home", "state", "neighbour", "system", "temp")
         self.cwd, self.home, self.state, self.neighbour, self.system, self.temp = (
             self.folder(name) for name in names

@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 
 from conformance.model import say
@@ -33,8 +35,10 @@ def test_where_a_parent_can_the_mode_stays_out_of_the_prompt(harness):
     harness.model.will(say("One."), say("Two."))
     server = harness.serve()
 
-    for mode in ("read-only", "workspace-write"):
-        server.new_session(sandbox=mode).prompt()
+    # In /tmp, a read-only workspace would cost the session its private /tmp, and the line on it.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as cwd:
+        for mode in ("read-only", "workspace-write"):
+            server.new_session(cwd, sandbox=mode).prompt()
 
     first, second = (request.system for request in harness.model.requests)
     assert first == second and "write only" not in first
