@@ -44,8 +44,8 @@ class Arguments(Strict, frozen=True):
     justification: Justification = ""
 
 
-# Starts a call's argv as a job, and says so.
-START_JOB: Key[Callable[[Call[Arguments], list[str]], Awaitable[Result]]] = Key("start-job")
+# Starts a call's command as a job, and says so.
+START_JOB: Key[Callable[[Call[Arguments]], Awaitable[Result]]] = Key("start-job")
 
 
 def ending(exit_code: int | None, signal: int | None) -> str:
@@ -85,24 +85,23 @@ def _asks(call: Call[Arguments]) -> str | None:
 async def _run(call: Call[Arguments]) -> Result:
     if "\0" in call.arguments.command:
         raise ToolError("BAD_ARGUMENTS", "a command cannot hold NUL", r"write it as printf '\0'")
-    argv = shell_line(call.arguments.command)
     try:
-        return await (_background if call.arguments.run_in_background else _foreground)(call, argv)
+        return await (_background if call.arguments.run_in_background else _foreground)(call)
     except OSError as error:
         too_long = error.errno in (errno.E2BIG, errno.EMSGSIZE)
         fix = "put long text in files, in parts" if too_long else "report this if it persists"
         raise ToolError("NOT_STARTED", f"bash did not start ({error.strerror})", fix) from None
 
 
-async def _background(call: Call[Arguments], argv: list[str]) -> Result:
+async def _background(call: Call[Arguments]) -> Result:
     if not _has_jobs(call.session):
         fix = "run it in the foreground, or end it with & and send its output to a file"
         raise ToolError("NO_JOBS", "this session has no job tools", fix)
-    return await call.session.scope.get(START_JOB)(call, argv)
+    return await call.session.scope.get(START_JOB)(call)
 
 
-async def _foreground(call: Call[Arguments], argv: list[str]) -> Result:
-    timeout = call.arguments.timeout
+async def _foreground(call: Call[Arguments]) -> Result:
+    argv, timeout = shell_line(call.arguments.command), call.arguments.timeout
     async with sandbox_for(call) as sandbox:
         done, output = await run_shaped(call.session, argv, sandbox=sandbox, timeout=timeout / 1000)
     failed = done.exit_code != 0

@@ -1,5 +1,6 @@
 """What differs between two versions of a file, in bounded size and time. For the log alone."""
 
+import difflib
 import re
 from bisect import bisect_left
 
@@ -18,8 +19,6 @@ def shared_ends(old: bytes, new: bytes) -> tuple[int, int]:
 
 def unified_diff(name: str, old: bytes, new: bytes) -> str:
     """A large change shows its beginning, and says so."""
-    import difflib
-
     start, tail = shared_ends(old, new)
     for _ in range(_CONTEXT + 1):
         start = old.rfind(b"\n", 0, max(start, 0))

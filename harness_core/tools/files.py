@@ -5,16 +5,8 @@ from typing import Annotated, Any
 
 from msgspec import Meta
 
-from harness_core.api import (
-    SANDBOX,
-    TOOLS,
-    Call,
-    Plugin,
-    Result,
-    Scope,
-    Strict,
-    Tool,
-)
+from harness_core.api import SANDBOX, TOOLS, Call, Plugin, Scope, Strict, Tool
+from harness_core.tools import on_first_use
 from harness_core.tools.escalation import (
     FilePermission,
     Justification,
@@ -64,29 +56,11 @@ def _target(call: Call[Any]) -> list[str]:
     return [] if "\0" in path else [printable(os.path.realpath(path))]
 
 
-async def _read(call: Call[Read]) -> Result | str:
-    from harness_core.tools import reading
-
-    return await reading.read(call)
-
-
-async def _write(call: Call[Write]) -> Result:
-    from harness_core.tools import writing
-
-    return await writing.write(call)
-
-
-async def _edit(call: Call[Edit]) -> Result:
-    from harness_core.tools import writing
-
-    return await writing.edit(call)
-
-
 READ = Tool(
     "read",
     "Read a text file (each line after its number and a tab), view an image, or list a folder.",
     Read,
-    _read,
+    on_first_use("reading", "read"),
     overlaps=True,
     kind="read",
     paths=_target,
@@ -95,7 +69,7 @@ WRITE = Tool(
     "write",
     "Create a file and its folders, or replace a file that you have read whole.",
     Write,
-    _write,
+    on_first_use("writing", "write"),
     asks=asks_to_widen,
     kind="edit",
     paths=_target,
@@ -106,7 +80,7 @@ EDIT = Tool(
     "edit",
     "Replace exact text in a file. old_string must occur once, unless replace_all is set.",
     Edit,
-    _edit,
+    on_first_use("writing", "edit"),
     asks=asks_to_widen,
     kind="edit",
     paths=_target,

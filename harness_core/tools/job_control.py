@@ -6,21 +6,11 @@ import time
 from contextlib import closing
 from typing import Any
 
-from harness_core.api import (
-    SANDBOX,
-    Call,
-    Key,
-    Result,
-    Session,
-    Strict,
-    ToolError,
-    clip,
-    new_output,
-)
+from harness_core.api import SANDBOX, Call, Key, Result, Session, ToolError, clip, new_output
 from harness_core.tools import bash
 from harness_core.tools.disk import stream_chunks
 from harness_core.tools.jobs import Named, Output
-from sandbox import Process, SandboxBroken
+from sandbox import Process, SandboxBroken, shell_line
 
 MAX_RUNNING = 16
 MAX_REMEMBERED = 64
@@ -93,12 +83,13 @@ def _forget_all(jobs: dict[str, Job]) -> None:
         job.forget()
 
 
-async def start(call: Call[bash.Arguments], argv: list[str]) -> Result:
+async def start(call: Call[bash.Arguments]) -> Result:
     jobs = _jobs_of(call.session)
     over = [job for job in jobs.values() if job.ended.done() and job.reading.done()]
     if len(jobs) - len(over) >= MAX_RUNNING:
         problem = f"{MAX_RUNNING} jobs are running"
         raise ToolError("TOO_MANY_JOBS", problem, "stop one with job_kill, or wait for one")
+    argv = shell_line(call.arguments.command)
     process = await call.session.scope.get(SANDBOX).spawn(argv, merge=True)
     number = 1 + max((job.number for job in jobs.values()), default=0)
     if len(jobs) == MAX_REMEMBERED:
@@ -140,6 +131,6 @@ async def kill(call: Call[Named]) -> Result:
     return await _report(call, job)
 
 
-async def listing(call: Call[Strict]) -> str:
+async def listing(call: Call[Any]) -> str:
     jobs = _jobs_of(call.session).values()
     return "\n".join(f"{job.id} ({job.status}): {job.command}" for job in jobs) or "No jobs."

@@ -3,12 +3,13 @@
 Jobs run in the session's own sandbox, so its other commands can reach them, and they die with it.
 """
 
+from functools import partial
 from typing import Annotated
 
 from msgspec import Meta
 
-from harness_core.api import SANDBOX, TOOLS, Call, Plugin, Result, Scope, Strict, Tool
-from harness_core.tools import bash
+from harness_core.api import SANDBOX, TOOLS, Plugin, Scope, Strict, Tool
+from harness_core.tools import bash, on_first_use
 
 
 class Named(Strict, frozen=True):
@@ -24,37 +25,17 @@ class Output(Named, frozen=True):
     timeout: bash.Timeout = 30_000
 
 
-async def _start(call: Call[bash.Arguments], argv: list[str]) -> Result:
-    from harness_core.tools import job_control
+_body = partial(on_first_use, "job_control")
 
-    return await job_control.start(call, argv)
-
-
-async def _output(call: Call[Output]) -> Result:
-    from harness_core.tools import job_control
-
-    return await job_control.output(call)
-
-
-async def _list(call: Call[Strict]) -> str:
-    from harness_core.tools import job_control
-
-    return await job_control.listing(call)
-
-
-async def _kill(call: Call[Named]) -> Result:
-    from harness_core.tools import job_control
-
-    return await job_control.kill(call)
-
-
-JOB_OUTPUT = Tool("job_output", "Get a background job's new output and status.", Output, _output)
-JOB_LIST = Tool("job_list", "List the background jobs.", Strict, _list)
-JOB_KILL = Tool("job_kill", "Stop a background job.", Named, _kill, kind="execute")
+JOB_OUTPUT = Tool(
+    "job_output", "Get a background job's new output and status.", Output, _body("output")
+)
+JOB_LIST = Tool("job_list", "List the background jobs.", Strict, _body("listing"))
+JOB_KILL = Tool("job_kill", "Stop a background job.", Named, _body("kill"), kind="execute")
 
 
 def apply(scope: Scope, config: object) -> None:
-    scope.provide(bash.START_JOB, _start)
+    scope.provide(bash.START_JOB, _body("start"))
     for tool in (JOB_OUTPUT, JOB_LIST, JOB_KILL):
         scope.add(TOOLS, tool)
 

@@ -14,6 +14,7 @@ from harness_core.api import (
     Session,
     Strict,
 )
+from harness_core.tools.escalation import may_ever_write
 
 ENGINEER = """\
 You are a careful software engineer working unattended. A program sent the task and nobody can \
@@ -43,11 +44,6 @@ class Config(Strict, frozen=True):
     text: str = ENGINEER
 
 
-def _advice(session: Session) -> str:
-    is_read_only = session.scope.get(SANDBOX).policy.mode == "read-only"
-    return ON_REVIEWS if is_read_only and session.scope.find(NOBODY_TO_ASK) else ON_CHANGES
-
-
 def _limits(session: Session) -> Iterator[str]:
     """What is closed for good. Where a parent can open it, the model should try, and then ask."""
     policy, report = session.scope.get(SANDBOX).policy, session.scope.get(SANDBOX_REPORT)
@@ -69,7 +65,7 @@ def _limits(session: Session) -> Iterator[str]:
 def apply(scope: Scope, config: Config) -> None:
     async def add_situation(session: Session) -> None:
         if config.text == ENGINEER:
-            session.scope.add(PROMPT, _advice(session))
+            session.scope.add(PROMPT, ON_CHANGES if may_ever_write(session) else ON_REVIEWS)
         session.scope.add(PROMPT, " ".join(_limits(session)))
         place = f"Platform: {os.uname().sysname}. Working directory: {session.cwd}"
         session.scope.add(PROMPT, place)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from harness_core.api import ToolError, clip
 from harness_core.tools import disk
-from harness_core.tools.search_programs import MISSING, Query, Wanted, commands
+from harness_core.tools.search_programs import MISSING, Query, commands
 from sandbox import Process, Sandbox
 
 MAX_PATHS = 100
@@ -34,10 +34,10 @@ class Hit(NamedTuple):
 class Found:
     """Lines are taken until there are enough. Files are all counted, and the first ones kept."""
 
-    def __init__(self, wanted: Wanted) -> None:
-        self._of_lines = wanted.mode == "content"
+    def __init__(self, query: Query) -> None:
+        self._of_lines = query.mode == "content"
         most = MAX_MATCHES if self._of_lines else MAX_PATHS
-        self.limit = min(wanted.limit or most, 10 * most)
+        self.limit = min(query.limit or most, 10 * most)
         self.total = 0
         self.stopped = False
         self.problem = ""
@@ -92,7 +92,7 @@ async def collect(sandbox: Sandbox, query: Query, found: Found) -> None:
 
 
 async def _hits(process: Process, query: Query) -> AsyncIterator[Hit]:
-    only_paths = query.wanted.mode == "files_with_matches"
+    only_paths = query.mode == "files_with_matches"
     unfinished = b""  # the start of a path that holds a newline
     rested = time.monotonic()
     async for record in _records(process, b"\0" if only_paths else b"\n"):
@@ -107,7 +107,7 @@ async def _hits(process: Process, query: Query) -> AsyncIterator[Hit]:
         if not query.glob.matches(path):
             continue
         if fields:
-            matches = bool(fields[4]) or query.wanted.mode == "count"
+            matches = bool(fields[4]) or query.mode == "count"
             yield Hit(path.split("/"), int(fields[2]), disk.shown_line(fields[5], _WIDTH), matches)
         else:
             yield Hit(path.split("/"))

@@ -28,22 +28,18 @@ ln -s "$0/.ignore" "$GIT_DIR/info/exclude" 2>/dev/null"""
 _UNIGNORE = "git check-ignore -q --no-index . 2>/dev/null && export GIT_DIR=/dev/null"
 
 
-class Wanted(Struct, frozen=True):
+class Query(Struct, frozen=True):
+    cwd: str
+    folder: str  # a real path
+    file: str | None  # the one name in it to search, ignored or not
+    glob: Glob
+    skipped: tuple[str, ...]  # names of folders
     pattern: str | None = None  # None lists the files
     mode: Literal["content", "files_with_matches", "count"] = "files_with_matches"
     ignore_case: bool = False
     before: int = 0  # lines of context
     after: int = 0
     limit: int = 0  # of hits, or 0 for the usual one
-
-
-class Query(Struct, frozen=True):
-    wanted: Wanted
-    cwd: str
-    folder: str  # a real path
-    file: str | None  # the one name in it to search, ignored or not
-    glob: Glob
-    skipped: tuple[str, ...]  # names of folders
     everything: bool = False  # also what is ignored, skipped or behind a link
     in_order: bool = False  # by path, which costs ripgrep its threads
 
@@ -73,23 +69,23 @@ def _ripgrep(query: Query, in_repository: bool) -> list[str]:
         argv += [f"--glob=!{name}/" for name in query.skipped]
     if suffixes := query.glob.suffixes:  # as a type, because --glob would override ignore files
         argv += [*(f"--type-add=wanted:*{suffix}" for suffix in suffixes), "--type=wanted"]
-    target, pattern = f"./{query.file or ''}", query.wanted.pattern
+    target, pattern = f"./{query.file or ''}", query.pattern
     if pattern is None:
         return [*argv, "--files", target]
     argv += ["--engine=auto", "--crlf", "--with-filename", "--line-buffered"]
     if re.search(r"\(\?|\\[1-9K]", pattern):  # these need PCRE2, which fails on bytes outside UTF-8
         argv += ["--encoding=utf-8"]  # replaces them, at a cost in speed
-    return [*argv, *_shared_options(query.wanted), "--regexp", pattern, target]
+    return [*argv, *_shared_options(query), "--regexp", pattern, target]
 
 
 def _git(query: Query, excludes: str) -> list[str]:
     argv = ["git", "-c", f"core.excludesFile={excludes}", "grep", "--no-index", "--null"]
     argv += ["--no-color", "--no-column", "--no-full-name", "--perl-regexp"]
-    if (pattern := query.wanted.pattern) is None:
+    if (pattern := query.pattern) is None:
         argv += ["--files-without-match", "-e", "(*COMMIT)(*FAIL)"]
     else:
         past_bom = re.sub(r"^\^(?![*+?{])", "^(?:\ufeff)?", pattern)  # as ripgrep reads it
-        argv += ["-I", *_shared_options(query.wanted), "-e", f"(*ANYCRLF){past_bom}"]
+        argv += ["-I", *_shared_options(query), "-e", f"(*ANYCRLF){past_bom}"]
     if query.file:
         return [*argv, "--", f":(literal){query.file}"]
     paths = [f"*{suffix}" for suffix in query.glob.suffixes]
@@ -99,9 +95,9 @@ def _git(query: Query, excludes: str) -> list[str]:
     return [*argv, "--exclude-standard", "--", *paths]
 
 
-def _shared_options(wanted: Wanted) -> list[str]:
-    options = ["--ignore-case"] if wanted.ignore_case else []
-    if wanted.mode != "content":
-        return [*options, "--count" if wanted.mode == "count" else "--files-with-matches"]
-    context = [f"--before-context={wanted.before}", f"--after-context={wanted.after}"]
+def _shared_options(query: Query) -> list[str]:
+    options = ["--ignore-case"] if query.ignore_case else []
+    if query.mode != "content":
+        return [*options, "--count" if query.mode == "count" else "--files-with-matches"]
+    context = [f"--before-context={query.before}", f"--after-context={query.after}"]
     return [*options, "--line-number", "--column", *context]

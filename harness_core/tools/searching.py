@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from harness_core.api import SANDBOX, Call, Glob, ToolError, clip
 from harness_core.tools import disk
 from harness_core.tools.bash import with_notes
+from harness_core.tools.search import Find, Grep
 from harness_core.tools.search_hits import Found, Hit, collect
 from harness_core.tools.search_programs import DEPENDENCIES, Query
-from harness_core.tools.search_programs import Wanted as Wanted
 from sandbox import Sandbox
 
 SECONDS = 30
@@ -23,31 +23,57 @@ _SKIPPED_SECONDS = 1
 _CR_FILE_BYTES = 32 << 20
 
 
-async def search(call: Call[Any], path: str, pattern: str, wanted: Wanted) -> str:
-    """`pattern` is the glob that chooses the files."""
+async def glob(call: Call[Find]) -> str:
+    files = await _files(call, call.arguments.path, call.arguments.pattern)
+    return await _answer(call.session.scope.get(SANDBOX), files)
+
+
+async def grep(call: Call[Grep]) -> str:
+    asked = call.arguments
+    if re.search(r"[\0\n]", asked.pattern):
+        raise ToolError("BAD_ARGUMENTS", "the pattern holds a newline or NUL", "match one line")
+    if "*" in asked.path and len(asked.path) <= 1_000 and not asked.glob:  # as a shell takes it
+        asked = replace(asked, path="", glob=asked.path)
+    query = replace(
+        await _files(call, asked.path, asked.glob or "*"),
+        pattern=asked.pattern,
+        mode=asked.output_mode,
+        ignore_case=asked.ignore_case,
+        before=asked.before or asked.context,
+        after=asked.after or asked.context,
+    )
+    return await _answer(call.session.scope.get(SANDBOX), query)
+
+
+async def _files(call: Call[Any], path: str, pattern: str) -> Query:
+    """The query that lists the files in `path` that match the glob `pattern`."""
     sandbox, cwd = call.session.scope.get(SANDBOX), os.path.realpath(call.session.cwd)
-    glob = Glob(pattern)
-    name = os.path.join(path, glob.folder) if glob.folder else path
+    chosen = Glob(pattern)
+    name = os.path.join(path, chosen.folder) if chosen.folder else path
     with disk.explained(call, sandbox, "searching", name):
         folder, file = await _place(sandbox, call.locate(name), name)
     asked = os.path.join(os.path.relpath(folder, cwd), pattern)
     named = any(word in asked for word in ("venv", *DEPENDENCIES))
-    query = Query(wanted, cwd, folder, file, glob, skipped=() if named else DEPENDENCIES)
+    skipped = () if named else DEPENDENCIES
+    return Query(cwd, folder, file, chosen, skipped, limit=call.arguments.limit)
+
+
+async def _answer(sandbox: Sandbox, query: Query) -> str:
     found, note = await _find(sandbox, query)
-    if not found.hits and (meant := _other_reading(wanted.pattern, found)):
-        other = replace(query, wanted=replace(wanted, pattern=meant))
-        if (second := await _find(sandbox, other))[0].hits:
-            found, note = second
-            note = "; ".join(filter(None, [f"the pattern was read as {clip(meant, 200)}", note]))
+    if not found.hits and (meant := _other_reading(query.pattern, found)):
+        second, second_note = await _find(sandbox, replace(query, pattern=meant))
+        if second.hits:
+            notes = [f"the pattern was read as {clip(meant, 200)}", second_note]
+            found, note = second, "; ".join(filter(None, notes))
     if found.problem and not found.hits:
         fix = r"fix that (in a pattern, a plain ( is \( ), or search another path"
         raise ToolError("SEARCH_FAILED", f"no match, but the search failed: {found.problem}", fix)
-    prefix = _shown_folder(folder, cwd, sandbox.tmpdir)
+    prefix = _shown_folder(query.folder, query.cwd, sandbox.tmpdir)
     if not (found.hits or note):
-        skipped = None if file else await _skipped(sandbox, query, prefix)
+        skipped = None if query.file else await _skipped(sandbox, query, prefix)
         return with_notes("No matches.", skipped)
     failed = found.problem and f"some files could not be searched: {found.problem}"
-    return with_notes("\n".join(_lines(found.hits, prefix, wanted)), note, failed)
+    return with_notes("\n".join(_lines(found.hits, prefix, query)), note, failed)
 
 
 def _other_reading(pattern: str | None, found: Found) -> str | None:
@@ -63,21 +89,21 @@ def _other_reading(pattern: str | None, found: Found) -> str | None:
 
 async def _find(sandbox: Sandbox, query: Query) -> tuple[Found, str | None]:
     """The hits, and a note if they are not all."""
-    found = Found(query.wanted)
+    found = Found(query)
     try:
         async with asyncio.timeout(SECONDS):
             await collect(sandbox, query, found)
             if found.stopped:  # which hits fall within the cap must not depend on a race
-                first = Found(query.wanted)
+                first = Found(query)
                 await collect(sandbox, replace(query, in_order=True), first)
                 found = first
-            if query.wanted.mode == "content":
+            if query.mode == "content":
                 await _search_cr_files(sandbox, query, found)
     except TimeoutError:
         return found, f"stopped after {SECONDS} s; narrow the path"
     if found.stopped:
         return found, "there are more; narrow the pattern or the path"
-    if found.total > found.limit and query.wanted.mode != "content":
+    if found.total > found.limit and query.mode != "content":
         return found, f"the first {found.limit} of {found.total}; narrow the pattern or the path"
     return found, None
 
@@ -94,7 +120,7 @@ async def _search_cr_files(sandbox: Sandbox, query: Query, found: Found) -> None
                     continue
             data = await sandbox.read_file(path, _CR_FILE_BYTES)
             await sandbox.write_file(f"{sandbox.tmpdir}/{copy}", data.replace(b"\r", b"\n"))
-            in_copy = Found(query.wanted)
+            in_copy = Found(query)
             on_copy = replace(query, folder=sandbox.tmpdir, file=copy, glob=Glob("*"))
             await collect(sandbox, on_copy, in_copy)
             found.replace_file(names, in_copy)
@@ -103,16 +129,16 @@ async def _search_cr_files(sandbox: Sandbox, query: Query, found: Found) -> None
 
 async def _skipped(sandbox: Sandbox, query: Query, prefix: str) -> str | None:
     """After no match: whether there is one in what a search leaves out."""
-    wanted = replace(query.wanted, mode="files_with_matches", limit=3)
-    found, how = Found(wanted), "to search there, give the folder or file as path"
+    query = replace(query, mode="files_with_matches", limit=3, everything=True)
+    found, how = Found(query), "to search there, give the folder or file as path"
     try:
         async with asyncio.timeout(_SKIPPED_SECONDS):
-            await collect(sandbox, replace(query, wanted=wanted, everything=True), found)
+            await collect(sandbox, query, found)
     except TimeoutError:
         return f"ignored files, installed dependencies and links were skipped; {how}"
     if not found.hits:
         return None
-    paths = ", ".join(clip(path, 200) for path in _lines(found.hits, prefix, wanted))
+    paths = ", ".join(clip(path, 200) for path in _lines(found.hits, prefix, query))
     more = f" and {found.total - found.limit} more" if found.total > found.limit else ""
     return f"skipped as ignored, installed or linked, but matching: {paths}{more}; {how}"
 
@@ -134,15 +160,15 @@ def _shown_folder(folder: str, cwd: str, tmpdir: str) -> str:
     return folder
 
 
-def _lines(hits: list[Hit], prefix: str, wanted: Wanted) -> Iterator[str]:
+def _lines(hits: list[Hit], prefix: str, query: Query) -> Iterator[str]:
     """As grep prints them, except that a line of context does not repeat its path."""
     previous = None
     for hit in hits:
         path = disk.printable(prefix + "/".join(hit.names))
-        if wanted.mode != "content":
-            yield f"{path}:{hit.line}" if wanted.mode == "count" else path
+        if query.mode != "content":
+            yield f"{path}:{hit.line}" if query.mode == "count" else path
             continue
-        if (wanted.before or wanted.after) and previous not in (None, (path, hit.line - 1)):
+        if (query.before or query.after) and previous not in (None, (path, hit.line - 1)):
             yield "--"
         previous = path, hit.line
         yield f"{path}:{hit.line}:{hit.text}" if hit.matches else f"{hit.line}-{hit.text}"

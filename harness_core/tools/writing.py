@@ -10,17 +10,10 @@ from collections.abc import Callable
 from typing import Any
 from weakref import WeakValueDictionary
 
-from harness_core.api import (
-    Call,
-    Result,
-    Session,
-    ToolError,
-)
+from harness_core.api import Call, Result, Session, ToolError
 from harness_core.tools import disk, edits
 from harness_core.tools.diffs import unified_diff
-from harness_core.tools.escalation import (
-    sandbox_for,
-)
+from harness_core.tools.escalation import sandbox_for
 from harness_core.tools.files import Edit, Write
 from harness_core.tools.reading import READ_BYTES, Seen, seen_by, version_of
 from sandbox import Sandbox
