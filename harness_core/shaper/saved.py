@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from contextlib import closing, suppress
+from itertools import takewhile
 
 from harness_core.agent.seams import SANDBOX
 from harness_core.agent.session import Session
@@ -65,15 +66,15 @@ class SavedOutput:
     async def finish(self) -> str | None:
         """The path as the model should write it, or None if nothing could be saved."""
         await self._opening
-        if not (self.lines and self._sandbox):
+        if not (self.lines and self._sandbox and self in self._shelf.copies):
             return None
         self.close()
         # Equal output gets an equal result, or a model that goes in circles would not be noticed.
-        original = next(copy for copy in self._shelf.copies if self._equals(copy))
-        if original is not self:
-            await self._remove(self._sandbox)
-            self.lines = original.lines
-        return f"$TMPDIR/{original._name}"
+        for earlier in list(takewhile(lambda copy: copy is not self, self._shelf.copies)):
+            if await earlier._holds_the_same(self, self._sandbox):
+                await self._remove(self._sandbox)
+                return f"$TMPDIR/{earlier._name}"
+        return f"$TMPDIR/{self._name}"
 
     def close(self) -> None:
         self._opening.cancel()
@@ -81,9 +82,11 @@ class SavedOutput:
             os.close(self._fd)
             self._fd = None
 
-    def _equals(self, other: "SavedOutput") -> bool:
-        same = (other._size, other._checksum) == (self._size, self._checksum)
-        return same and other._fd is None
+    async def _holds_the_same(self, other: "SavedOutput", sandbox: Sandbox) -> bool:
+        if self._fd is None and (self._size, self._checksum) == (other._size, other._checksum):
+            with suppress(OSError):  # a command may have removed it
+                return (await sandbox.stat(f"{sandbox.tmpdir}/{self._name}")).st_size == self._size
+        return False
 
     async def _open(self) -> None:
         shelf, sandbox = self._shelf, self._sandbox
@@ -117,8 +120,8 @@ class SavedOutput:
 
     async def _remove(self, sandbox: Sandbox) -> None:
         self.close()  # a job may still be writing it, and an open file keeps its space
-        self._shelf.copies.remove(self)
-        self._shelf.used -= self._size
-        self.lines = 0
+        if self in self._shelf.copies:
+            self._shelf.copies.remove(self)
+            self._shelf.used -= self._size
         with suppress(OSError):  # a command may have removed it
             await sandbox.remove(f"{sandbox.tmpdir}/{self._name}")

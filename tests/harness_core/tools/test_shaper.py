@@ -158,3 +158,11 @@ def test_a_long_diff_names_its_files():
     body = "".join(f"+{'abcdefgh'[n % 8] * (n // 8 + 1)} = {n}\n" for n in range(300))
     excerpt = shorten("".join(f"diff --git a/{n} b/{n}\n{body}" for n in range(9)), 8_000)
     assert excerpt.count("diff --git") == 9
+
+
+def test_a_copy_that_a_command_removed_or_emptied_is_not_named_again(agent):
+    for damage in ("rm", "truncate -s 0"):
+        earlier = saved_path(agent.bash("seq 20000"))
+        agent.bash(f"{damage} {earlier}")
+        again = saved_path(agent.bash("seq 20000"))
+        assert agent.read(again, offset=20_000) == "20000\t20000"
