@@ -33,6 +33,7 @@ class Seen(Struct):
     pages: dict[str, range] = {}  # of line numbers, by the id of the call
     last_line: int | None = None  # once a page has reached it
     has_cut_line: bool = False
+    is_own: bool = False  # it wrote this version and knows all of it, whatever it has read since
 
     def first_unseen(self, session: Session) -> int | None:
         for node in session.log.state.surface:  # compaction may have cut a page short

@@ -75,8 +75,8 @@ async def _change(
                 version = version_of(await sandbox.write_file(path, new))
                 if unseen:
                     files.pop(real, None)
-                else:  # the model knows all of the new text too
-                    files[real] = Seen(version, last_line=0)
+                else:
+                    files[real] = Seen(version, is_own=True)
     return result
 
 
@@ -102,6 +102,8 @@ def _why_unseen(
         refusal = ToolError("FS_NOT_READ", f"you have not read {name}", "read it first")
     elif seen.version != version:
         refusal = ToolError("FS_STALE", f"{name} changed since you read it", "read it again")
+    elif seen.is_own:
+        return None
     elif seen.has_cut_line:
         fix = "use edit, or remove it with bash first"
         refusal = ToolError("FS_NOT_READ", f"{name} has lines too long to be read", fix)

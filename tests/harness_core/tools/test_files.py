@@ -212,3 +212,12 @@ def test_reads_in_one_message_keep_their_order(agent, harness):
     harness.write("empty", "")
     reads = call("read", file_path="slow", offset=5_000_001), call("read", file_path="empty")
     assert agent.use_together(*reads) == ["5000001\tlast", "[the file is empty]"]
+
+
+@pytest.mark.parametrize("last_line", ["three", "x" * 3_000], ids=["short", "cut"])
+def test_a_look_at_a_part_of_its_own_file_does_not_keep_the_model_from_replacing_it(
+    agent, last_line
+):
+    agent.write("a.txt", f"one\ntwo\n{last_line}\n")
+    agent.read("a.txt", offset=3)
+    assert agent.write("a.txt", "mine\n") == "Replaced a.txt."
