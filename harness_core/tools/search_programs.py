@@ -73,6 +73,8 @@ def _ripgrep(query: Query, in_repository: bool) -> list[str]:
     if pattern is None:
         return [*argv, "--files", target]
     argv += ["--engine=auto", "--crlf", "--with-filename", "--line-buffered"]
+    if query.file:  # it begins as text, and a NUL further on must not hide the rest
+        argv += ["--text"]
     if re.search(r"\(\?|\\[1-9K]", pattern):  # these need PCRE2, which fails on bytes outside UTF-8
         argv += ["--encoding=utf-8"]  # replaces them, at a cost in speed
     return [*argv, *_shared_options(query), "--regexp", pattern, target]

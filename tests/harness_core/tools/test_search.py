@@ -226,3 +226,9 @@ for n in $(seq 300); do printf './file-%s\0%s\n' "$n" 1:1:text; done
 
     *paths, note = harness.model.last_request.tool_results[0].splitlines()
     assert (len(paths), note) == (250, "[stopped after 3 s; narrow the path]")
+
+
+@pytest.mark.parametrize("program", ["rg", "git"])
+def test_a_match_after_a_nul_is_found_in_a_file_that_is_named(harness, only, program):
+    harness.write("logs/a", "padding\n" * 2_000 + "\0\0\nneedle\n")
+    assert only(program).use("grep", pattern="needle", path="logs/a") == "logs/a:2002:needle"
