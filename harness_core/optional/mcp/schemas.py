@@ -27,6 +27,8 @@ def portable(schema: object) -> Json:
         properties, required = _merged(root, root, set())
     except jsonschema_rs.ValidationError as error:
         raise ValueError(f"its schema is invalid at {error.instance_path}") from None
+    except TypeError:  # a reference can lead to where the check above does not look
+        raise ValueError("its schema refers to something that is no schema") from None
     except RecursionError:
         raise ValueError("its schema is nested too deep") from None
     if not all(map(_PROPERTY_NAME.fullmatch, properties)):
@@ -52,14 +54,16 @@ def _without_unused_definitions(schema: Json) -> Json:
 
 
 def _mended(value: Any, root: Json) -> Any:
-    """OpenAI and Gemini refuse an array that does not say what it holds."""
+    """OpenAI and Gemini refuse an array that does not say what it holds, or a broken reference."""
     if isinstance(value, list):
         return [_mended(each, root) for each in value]
     if not isinstance(value, dict):
         return value
-    if isinstance(value.get("$ref"), str):
-        _target(value["$ref"], root)
     mended = {key: _mended(each, root) for key, each in value.items()}
+    if isinstance(reference := value.get("$ref"), str):
+        _target(reference, root)
+        if reference.startswith(("#/allOf/", "#/anyOf/", "#/oneOf/")):  # which will be gone
+            del mended["$ref"]
     return {"items": {}} | mended if value.get("type") == "array" else mended
 
 

@@ -36,6 +36,7 @@ def test_odd_tools_are_adapted_or_left_out_with_a_warning(harness):
         "bare": None,
         "either": {"oneOf": [by_id, {"$ref": "#/$defs/url"}], "$defs": {"url": by_url}},
         "both": {"allOf": [{"properties": {"id": TEXT}, "required": ["id"]}, {"$ref": "#"}]},
+        "zod": {"anyOf": [by_id, {"properties": {"b": {"$ref": "#/anyOf/0/properties/id"}}}]},
         "list": {"properties": {"xs": {"type": "array"}, "p": {"pattern": r"^\p{L}(?!x)"}}},
     }
     left_out = {
@@ -44,6 +45,7 @@ def test_odd_tools_are_adapted_or_left_out_with_a_warning(harness):
         "dangling": {"properties": {"a": {"$ref": "#/$defs/gone"}}},
         "brackets": {"properties": {"filter[id]": TEXT}},
         "deep": deep,
+        "openapi": {"$ref": "#/components/a", "components": {"a": {"required": True}}},
     }
     tools = [{"name": name, "inputSchema": each} for name, each in (adapted | left_out).items()]
     harness.model.will(say("Hi."))
@@ -56,7 +58,8 @@ def test_odd_tools_are_adapted_or_left_out_with_a_warning(harness):
     assert sent["either"]["properties"] == {"kind": kinds, "id": TEXT, "url": TEXT}
     assert (sent["either"]["required"], sent["both"]["required"]) == (["kind"], ["id"])
     assert "oneOf" not in sent["either"] and sent["list"]["properties"]["xs"]["items"] == {}
-    harness.wait_until(lambda: session.server.stderr_text.count("is left out") == 8)
+    assert "#/anyOf" not in json.dumps(sent["zod"]) and "b" in sent["zod"]["properties"]
+    harness.wait_until(lambda: session.server.stderr_text.count("is left out") == 9)
     assert all(f"mcp__odd__{name}" in session.server.stderr_text for name in left_out)
 
 
