@@ -5,11 +5,13 @@ that, to write it again. Each repeat is logged and paid for like any other reque
 """
 
 import asyncio
+import time
 from contextlib import suppress
 
 import msgspec
 
-from harness_core.api import Key, ModelCall, Next, Reply, Turn, ask_model, events
+from harness_core.api import Key, ModelCall, Next, Reply, Turn, Usage, ask_model, events
+from harness_core.providers.catalog import version
 from harness_core.providers.choice import ChosenModel
 
 PURPOSE = "cache"
@@ -20,32 +22,13 @@ class _Refresher:
     """One turn's."""
 
     def __init__(self, turn: Turn) -> None:
-        self._turn = turn
-        self._task: asyncio.Task[None] | None = None
+        self.task: asyncio.Task[None] | None = None
         turn.scope.effects.push_async_callback(self.stop)
 
-    def start(self, model: ChosenModel) -> None:
-        """Call it after a request, before its reply joins the conversation."""
-        log = self._turn.session.log
-        last = log.latest(events.RequestStart)
-        assert last
-        again = msgspec.structs.replace(
-            last, purpose=PURPOSE, up_to=len(log.state.surface), max_output_tokens=1
-        )
-        self._task = asyncio.create_task(self._repeat(model, again))
-
     async def stop(self) -> None:
-        if self._task:
-            self._task.cancel()
-            await asyncio.wait([self._task])
-
-    async def _repeat(self, model: ChosenModel, start: events.RequestStart) -> None:
-        with suppress(Exception):  # a failure here costs only the cache, and is in the log
-            for _ in range(MAX_REFRESHES):
-                await asyncio.sleep(model.seconds_to_cache_refresh)
-                await ask_model(self._turn, start)
-                if not model.has_short_cache:
-                    return
+        if self.task:
+            self.task.cancel()
+            await asyncio.wait([self.task])
 
 
 _REFRESHER: Key[_Refresher] = Key("cache-refresher")
@@ -54,15 +37,37 @@ _REFRESHER: Key[_Refresher] = Key("cache-refresher")
 async def refresh_between_requests(
     model: ChosenModel, call: ModelCall, proceed: Next[ModelCall, Reply]
 ) -> Reply:
+    turn, log = call.turn, call.turn.session.log
     if call.start.purpose == PURPOSE:
         return await proceed(call)
-    scope = call.turn.scope
-    if refresher := scope.find(_REFRESHER):
-        await refresher.stop()
+    refresher = turn.scope.get_or_make(_REFRESHER, lambda: _Refresher(turn))
+    await refresher.stop()
     reply = await proceed(call)
     tools_will_run = call.start.purpose == "step" and reply.calls
-    if tools_will_run and model.has_short_cache:
-        if not refresher:
-            scope.provide(_REFRESHER, refresher := _Refresher(call.turn))
-        refresher.start(model)
+    if tools_will_run and _can_renew(model, turn):
+        last = log.latest(events.RequestStart)  # as the middleware after us left it
+        assert last
+        seen = len(log.state.surface)  # the reply has not joined the conversation yet
+        again = msgspec.structs.replace(last, purpose=PURPOSE, up_to=seen, max_output_tokens=1)
+        refresher.task = asyncio.create_task(_repeat(model, turn, again))
     return reply
+
+
+def _can_renew(model: ChosenModel, turn: Turn) -> bool:
+    """Whether the last request used a five-minute cache that a one-token request can renew."""
+    end = turn.session.log.latest(events.RequestEnd)
+    usage = (end and end.usage) or Usage()
+    was_cached = bool(usage.cached_read_tokens or usage.cached_write_tokens)
+    # A thinking budget is part of the cache's key, and does not fit in one token.
+    has_budget = model.reasoning_effort and version(model.name, "claude") < (4, 6)
+    return was_cached and model.wire.cache_life == "5m" and not has_budget
+
+
+async def _repeat(model: ChosenModel, turn: Turn, start: events.RequestStart) -> None:
+    with suppress(Exception):  # a failure here costs only the cache, and is in the log
+        for _ in range(MAX_REFRESHES):
+            due = model.last_request + model.endpoint.config.cache_refresh_seconds
+            await asyncio.sleep(due - time.monotonic())
+            await ask_model(turn, start)
+            if not _can_renew(model, turn):
+                return

@@ -86,14 +86,12 @@ def without_release(name: str) -> str:
 def look_up(model: str) -> Listing:
     """A model that is not listed gets the window of its nearest namesake, and no price."""
     name = plain_name(model)[:200]
-    if listing := listings().get(name) or listings().get(without_release(name)):
+    undated = without_release(name)
+    aliased = (each for each in listings().values() if undated in each.aliases)
+    if listing := listings().get(name) or listings().get(undated) or next(aliased, None):
         return listing
-    for listing in listings().values():
-        if without_release(name) in listing.aliases:
-            return listing
-    while name := name.rpartition("-")[0]:
-        kin = [each for key, each in listings().items() if f"{key}-".startswith(f"{name}-")]
-        if kin and "-" in name:
+    while "-" in (name := name.rpartition("-")[0]):
+        if kin := [each for key, each in listings().items() if f"{key}-".startswith(f"{name}-")]:
             return Listing(window=min(each.window for each in kin))
     return Listing()
 

@@ -56,8 +56,7 @@ class ChosenModel:
     ) -> None:
         self.provider = provider
         self._session, self._config, self._endpoint_for = session, config, endpoint_for
-        self._last_request: float | None = None
-        self._last_usage = Usage()
+        self.last_request = 0.0  # when it began, by the monotonic clock
         callers = session.scope.find(_CHOSEN)
         self.reasoning_effort = _effort(
             callers.reasoning_effort if callers else config.reasoning_effort
@@ -66,25 +65,8 @@ class ChosenModel:
         session.scope.provide(_CHOSEN, self)
 
     @property
-    def endpoint(self) -> Endpoint:
-        return self._http.endpoint
-
-    @property
     def is_claude(self) -> bool:
-        return self._http.wire.is_claude
-
-    @property
-    def has_short_cache(self) -> bool:
-        """Whether the last request used a five-minute cache that a one-token request can renew."""
-        usage = self._last_usage
-        was_cached = bool(usage.cached_read_tokens or usage.cached_write_tokens)
-        # A thinking budget is part of the cache's key, and does not fit in one token.
-        has_budget = self.reasoning_effort and catalog.version(self.name, "claude") < (4, 6)
-        return was_cached and self._http.wire.cache_life == "5m" and not has_budget
-
-    @property
-    def seconds_to_cache_refresh(self) -> float:
-        return (self._last_request or 0) + self._config.cache_refresh_seconds - time.monotonic()
+        return self.wire.is_claude
 
     def models(self) -> list[str]:
         prefixes = _SUGGESTED.get(self.provider, {})
@@ -108,10 +90,10 @@ class ChosenModel:
 
     async def complete(self, request: Request, draft: Draft) -> Reply:
         # The cache's life counts from the start of a request. Who paused once will do so again.
-        now = time.monotonic()
-        pause, self._last_request = now - (self._last_request or now), now
-        wire = self._http.wire
-        wire.long_cache |= pause >= self._config.long_cache_after_seconds
+        wire, now = self.wire, time.monotonic()
+        if now - (self.last_request or now) >= self._config.long_cache_after_seconds:
+            wire.long_cache = True
+        self.last_request = now
         if (cap := self._listing.output_cap) and (request.max_output_tokens or 0) > cap:
             request = msgspec.structs.replace(request, max_output_tokens=cap)
         adapted = wire.adapted
@@ -120,7 +102,6 @@ class ChosenModel:
         finally:
             if draft.usage and draft.usage.cost_usd is None:  # the provider's own figure wins
                 draft.usage = msgspec.structs.replace(draft.usage, cost_usd=self._cost(draft.usage))
-            self._last_usage = draft.usage or Usage()
             if wire.adapted != adapted:
                 self._session.log.append(wire.adapted)
                 self._publish_facts()
@@ -141,8 +122,8 @@ class ChosenModel:
             adapted = Adapted(provider, name)
         # Sessions in one folder, such as forks and subagents, start their requests alike.
         cache_key = f"acp-harness-{crc32(os.fsencode(self._session.cwd)):08x}"
-        wire = endpoint.format(adapted, blind=self._listing.blind, cache_key=cache_key)
-        self._http = HttpModel(endpoint, wire)
+        self.wire = endpoint.format(adapted, blind=self._listing.blind, cache_key=cache_key)
+        self.endpoint, self._http = endpoint, HttpModel(endpoint, self.wire)
         self._publish_facts()
 
     def _publish_facts(self) -> None:
@@ -150,14 +131,14 @@ class ChosenModel:
             sees_images=not self._listing.blind,
             priced=self._listing.prices is not None or self.provider == "openrouter",
             binds_reasoning=catalog.binds_reasoning(self.name),
-            clears_results=self._http.wire.clears_results,
+            clears_results=self.wire.clears_results,
             tier_tokens=self._listing.tier_tokens,
             cost=self._cost,
         )
 
     def _cost(self, usage: Usage) -> float | None:
         regional = routes.is_regional(self.provider, self.name)
-        long_cache = self._http.wire.cache_life == "1h"
+        long_cache = self.wire.cache_life == "1h"
         return self._listing.cost(usage, regional=regional, long_cache=long_cache)
 
 

@@ -40,7 +40,7 @@ class Endpoint:
             problem = f"{named_by or 'the address'} is malformed; set it like https://host/v1"
             raise HarnessError("config", problem)
         path = _ROUTE.sub("", base.path, count=1)
-        path = path + routes.filled(route.path, model) if route.path else self.format.route(path)
+        path = path + route.path if route.path else self.format.route(path)
         url = msgspec.structs.replace(base, path=path)
 
         self._headers = {

@@ -41,7 +41,10 @@ _OVERFLOW = (
     r"|prompt token count of \d+ exceeds|current length is \d+ while limit is"
     r"|tokens \+ `max_new_tokens` must be|range of input length should be"
 )
-_RETRY_DELAY = r'"retryDelay": "([\d.]+)s"'
+# And these in the text alone.
+_NO_CREDIT = "your credit balance is too low"
+_INVALID_KEY = "^api key not valid"
+_TELLING = "|".join([_OVERFLOW, _NO_CREDIT, _INVALID_KEY, _RATE_LIMITED, _BAD_REQUEST])
 
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE")  # by the version of OpenSSL
 _TRY_LATER = "try again later, or check the provider's status"
@@ -77,16 +80,17 @@ def explained(endpoint: Endpoint, request: Request, cause: Exception) -> Provide
 
 def _rejected(endpoint: Endpoint, request: Request, rejection: Rejection) -> ProviderError:
     error, status, headers = _error_object(rejection.body), rejection.status, rejection.headers
-    complaint = error if isinstance(error, str) else json.dumps(error)
+    is_page = bool(re.search("html|xml", headers.get("content-type", "")))
     labels, said = " ".join(_labels(error)).lower(), _words(error)
-    prompts = (each.content for each in reversed(request.messages) if each.role == "user")
-    text = said.replace(next(prompts, ""), "").lower()  # an echo of the prompt says nothing
+    if is_page:
+        said = re.sub(r"<[^<>]*>", " ", said)
+    text = _without_echo(said, request).lower()
     heading = f"answered HTTP {status}"
     if status == 200:
         heading, status = "reported an error", _implied_status(error, labels or text)
     elif "location" in headers:
         heading += f" (moved to {endpoint.quote(headers['location'].partition('?')[0])})"
-    wait = _retry_after(headers, complaint)
+    wait = _retry_after(headers, error)
     kind, retryable, fix = _classify(endpoint, status, labels, text, told_to_wait=wait is not None)
     if kind in ("provider", "rate_limit") and (advice := headers.get("x-should-retry")):
         retryable = advice == "true"
@@ -95,9 +99,8 @@ def _rejected(endpoint: Endpoint, request: Request, rejection: Rejection) -> Pro
     failure = ProviderError(kind, f"{problem}; {fix}", retryable=retryable)
     failure.retry_after = wait
     # Some servers refuse a request with a 500. An error page or a model's bad call refuses nothing.
-    is_error_page = complaint.lstrip().startswith("<")
-    if not retryable or (status == 500 and not is_error_page):
-        failure.complaint = complaint
+    if not retryable or (status == 500 and not is_page):
+        failure.complaint = error if isinstance(error, str) else json.dumps(error)
     failure.overloaded = status in (503, 529) or "overloaded" in labels
     failure.is_refusal = bool(re.search(_REFUSED, labels))
     return failure
@@ -145,10 +148,10 @@ def _classify(
     endpoint: Endpoint, status: int, labels: str, text: str, *, told_to_wait: bool
 ) -> tuple[ErrorKind, bool, str]:
     """The kind, whether to retry, and the fix. The order matters: rate limits speak of tokens."""
-    unpaid = (status == 402 and not told_to_wait) or "your credit balance is too low" in text
+    unpaid = (status == 402 and not told_to_wait) or _NO_CREDIT in text
     if unpaid or re.search(_SPENT, labels):
         return "quota", False, "add credit or raise the account's limit, or use another provider"
-    if status in (401, 403) or re.search(_BAD_KEY, labels) or text.startswith("api key not valid"):
+    if status in (401, 403) or re.search(_BAD_KEY, labels) or re.search(_INVALID_KEY, text):
         return "auth", False, f"check that {endpoint.key_source} gives a key for this model"
     if status in (402, 429) or (status != 413 and re.search(_RATE_LIMITED, labels)):
         return "rate_limit", True, "wait, or run fewer sessions at once"
@@ -192,14 +195,23 @@ def _words(error: object) -> str:
             return f"{message}: {upstream}"
         case {"message": str(message)} | {"detail": str(message)}:
             return message
-        case str() if error.lstrip().startswith("<"):
-            return re.sub(r"<[^<>]*>", " ", error)
     return error if isinstance(error, str) else json.dumps(error)
 
 
-def _retry_after(headers: Mapping[str, str], text: str) -> float | None:
-    delay = re.search(_RETRY_DELAY, text)
-    given = headers.get("retry-after") or (delay[1] if delay else "")
+def _without_echo(said: str, request: Request) -> str:
+    """A prompt that could not mislead stays in: "ok" must not be taken out of "token"."""
+    prompts = (each.content for each in reversed(request.messages) if each.role == "user")
+    prompt = next(prompts, "")
+    is_echoed = prompt in said and re.search(_TELLING, prompt.lower())
+    return said.replace(prompt, "") if is_echoed else said
+
+
+def _retry_after(headers: Mapping[str, str], error: object) -> float | None:
+    given = headers.get("retry-after", "")
+    match error:
+        case {"details": list(details)} if not given:  # Google's, such as "7s"
+            delays = (x["retryDelay"] for x in details if isinstance(x, dict) and "retryDelay" in x)
+            given = str(next(delays, "")).removesuffix("s")
     for value, unit in ((headers.get("retry-after-ms", ""), 0.001), (given, 1)):
         if re.fullmatch(r"\d{1,12}(\.\d+)?", value):
             return float(value) * unit

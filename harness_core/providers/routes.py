@@ -4,7 +4,6 @@ import os
 import re
 from collections.abc import Iterable
 from typing import Literal
-from urllib.parse import quote
 
 import msgspec
 
@@ -19,8 +18,6 @@ _OPENAI_ACCOUNT = {"openai-organization": "OPENAI_ORG_ID", "openai-project": "OP
 
 
 class Route(msgspec.Struct, frozen=True):
-    """In `address` and `path`, `{A|B}` stands for the first of these variables that is set."""
-
     wire: Literal["chat", "anthropic", "responses"]  # the module that speaks its format
     address: str | None
     keys: dict[str, tuple[str, ...]]  # variables, best first, each with the headers that carry it
@@ -30,20 +27,6 @@ class Route(msgspec.Struct, frozen=True):
     needs_key: bool = True
 
 
-_BEDROCK = "https://bedrock-mantle.{AWS_REGION|AWS_DEFAULT_REGION}.api.aws"
-_BEDROCK_KEYS = {"AWS_BEARER_TOKEN_BEDROCK": BEARER}
-_LOCATION = "{CLOUD_ML_REGION|GOOGLE_CLOUD_LOCATION}"
-_VERTEX = f"https://{_LOCATION}-aiplatform.googleapis.com/v1"
-_PROJECT = "/projects/{ANTHROPIC_VERTEX_PROJECT_ID|GOOGLE_CLOUD_PROJECT}/locations/" + _LOCATION
-_VERTEX_KEYS = {"CLOUDSDK_AUTH_ACCESS_TOKEN": BEARER, "GOOGLE_OAUTH_ACCESS_TOKEN": BEARER}
-_VERTEX_HOSTS = {  # the locations that are not one region
-    "//global-aiplatform.": "//aiplatform.",
-    "//us-aiplatform.": "//aiplatform.us.rep.",
-    "//eu-aiplatform.": "//aiplatform.eu.rep.",
-}
-
-# A cloud serves each vendor's models in that vendor's format: "provider/word" is for the models
-# with that word in their name.
 ROUTES = {
     "deepseek": Route(
         "chat", "https://api.deepseek.com", {"DEEPSEEK_API_KEY": BEARER}, ("DEEPSEEK_BASE_URL",)
@@ -82,40 +65,10 @@ ROUTES = {
         "/v1",
         needs_key=False,
     ),
-    "bedrock/claude": Route(
-        "anthropic", f"{_BEDROCK}/anthropic", _BEDROCK_KEYS, ("ANTHROPIC_BEDROCK_MANTLE_BASE_URL",)
-    ),
-    "bedrock": Route(
-        "responses", f"{_BEDROCK}/openai/v1", _BEDROCK_KEYS, ("AWS_BEDROCK_BASE_URL",)
-    ),
-    "vertex/claude": Route(
-        "anthropic",
-        _VERTEX,
-        _VERTEX_KEYS,
-        ("ANTHROPIC_VERTEX_BASE_URL",),
-        path=_PROJECT + "/publishers/anthropic/models/{MODEL}:streamRawPredict",
-    ),
-    "vertex/gemini": Route("chat", f"{_VERTEX}{_PROJECT}/endpoints/openapi", _VERTEX_KEYS),
-    "vertex": Route("responses", f"{_VERTEX}{_PROJECT}/publishers/openai/v1", _VERTEX_KEYS),
-    "azure/claude": Route(
-        "anthropic",
-        "https://{ANTHROPIC_FOUNDRY_RESOURCE}.services.ai.azure.com/anthropic",
-        {
-            "ANTHROPIC_FOUNDRY_AUTH_TOKEN": BEARER,
-            "ANTHROPIC_FOUNDRY_API_KEY": ("x-api-key", "api-key"),
-        },
-        ("ANTHROPIC_FOUNDRY_BASE_URL",),
-    ),
-    "azure": Route(
-        "responses",
-        None,
-        {"AZURE_OPENAI_AD_TOKEN": BEARER, "AZURE_OPENAI_API_KEY": ("api-key",)},
-        ("AZURE_OPENAI_ENDPOINT",),
-        "/openai/v1",
-    ),
     COMPATIBLE: Route("chat", None, {"ACP_HARNESS_API_KEY": BEARER}, needs_key=False),
 }
-PROVIDERS = [name for name in ROUTES if "/" not in name]
+CLOUDS = ("bedrock", "vertex", "azure")  # their routes are in clouds.py
+PROVIDERS = (*ROUTES, *CLOUDS)
 DEFAULT_MODELS = {
     "deepseek": "deepseek-flash",
     "openai": "gpt-6.1-terra",
@@ -125,8 +78,17 @@ DEFAULT_MODELS = {
     "bedrock": "anthropic.claude-sonnet-5-6",
     "vertex": "claude-sonnet-5-6",
 }
-# Whoever sets one of these wants nothing sent straight to that cloud, whichever the model.
-_CLOUD_GATEWAYS = {
+# These two are here because no command may see them, whichever provider is in use.
+CLOUD_KEYS = {
+    "bedrock": {"AWS_BEARER_TOKEN_BEDROCK": BEARER},
+    "vertex": {"CLOUDSDK_AUTH_ACCESS_TOKEN": BEARER, "GOOGLE_OAUTH_ACCESS_TOKEN": BEARER},
+    "azure": {"AZURE_OPENAI_AD_TOKEN": BEARER, "AZURE_OPENAI_API_KEY": ("api-key",)},
+    "foundry": {
+        "ANTHROPIC_FOUNDRY_AUTH_TOKEN": BEARER,
+        "ANTHROPIC_FOUNDRY_API_KEY": ("x-api-key", "api-key"),
+    },
+}
+CLOUD_GATEWAYS = {
     "bedrock": (
         "ANTHROPIC_BEDROCK_MANTLE_BASE_URL",
         "AWS_BEDROCK_BASE_URL",
@@ -134,6 +96,7 @@ _CLOUD_GATEWAYS = {
         "AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
     ),
     "vertex": ("ANTHROPIC_VERTEX_BASE_URL", "GOOGLE_VERTEX_BASE_URL"),
+    "azure": ("AZURE_OPENAI_ENDPOINT", "ANTHROPIC_FOUNDRY_BASE_URL"),
 }
 _SWITCHES = {
     "CLAUDE_CODE_USE_BEDROCK": "bedrock",
@@ -148,9 +111,9 @@ def variable(name: str) -> str:
 
 
 def secret_variables() -> list[str]:
-    keys = {name for route in ROUTES.values() for name in route.keys}
+    keys = {name for route in ROUTES.values() for name in route.keys}.union(*CLOUD_KEYS.values())
     gateways = {name for route in ROUTES.values() for name in route.gateways}
-    gateways.update(*_CLOUD_GATEWAYS.values())
+    gateways.update(*CLOUD_GATEWAYS.values())
     with_credentials = {name for name in gateways if re.search("[@?]", variable(name))}
     return sorted(keys | with_credentials | {"ANTHROPIC_CUSTOM_HEADERS", "OPENAI_CUSTOM_HEADERS"})
 
@@ -163,8 +126,7 @@ def chosen_clouds() -> dict[str, str]:
 
 def provider_with_a_key() -> str:
     """A cloud's keys choose nothing: they are often set for other purposes."""
-    usual = {name: f"{name.upper()}_API_KEY" for name in PROVIDERS}
-    usual = {name: key for name, key in usual.items() if key in ROUTES[name].keys}
+    usual = {name: f"{name.upper()}_API_KEY" for name in ROUTES if name != COMPATIBLE}
     found = {name: key for name, key in usual.items() if variable(key)}
     # Whoever names a gateway or a cloud for Claude would not have code go elsewhere unasked.
     if variable("ANTHROPIC_AUTH_TOKEN") and (variable("ANTHROPIC_BASE_URL") or not found):
@@ -184,11 +146,11 @@ def provider_with_a_key() -> str:
 
 
 def route_to(provider: str, model: str) -> Route:
-    foundry = variable("ANTHROPIC_FOUNDRY_RESOURCE") or variable("ANTHROPIC_FOUNDRY_BASE_URL")
-    if provider == "azure" and foundry and not variable("AZURE_OPENAI_ENDPOINT"):
-        return ROUTES["azure/claude"]  # a deployment may have any name
-    family = next((word for word in ("claude", "gemini") if word in model.lower()), "")
-    return ROUTES.get(f"{provider}/{family}") or ROUTES[provider]
+    if provider in ROUTES:
+        return ROUTES[provider]
+    from harness_core.providers import clouds
+
+    return clouds.route_to(provider, model)
 
 
 def address_of(provider: str, route: Route) -> tuple[str, str | None]:
@@ -203,15 +165,13 @@ def address_of(provider: str, route: Route) -> tuple[str, str | None]:
         below = route.below_gateway
         return f"{base.rstrip('/').removesuffix(below)}{below}{mark}{query}", name
     fix = " or ".join([*(f"set {name}" for name in route.gateways), "pass --base-url"])
-    if name := next(filter(variable, _CLOUD_GATEWAYS.get(provider, ())), None):
-        problem = f"{name} names a gateway to an API that is not the one used for this model"
-        raise HarnessError("config", f"{problem}; {fix}, or unset it to go to {provider} directly")
     if route.address is None:
         raise HarnessError("config", f"{provider} needs an address; {fix}")
-    address = filled(route.address, "")
-    for regional, wider in _VERTEX_HOSTS.items():
-        address = address.replace(regional, wider)
-    return address, None
+    if provider in ROUTES:
+        return route.address, None
+    from harness_core.providers import clouds
+
+    return clouds.own_address(provider, route.address, fix), None
 
 
 def _ollama_address(given: str) -> str:
@@ -222,20 +182,6 @@ def _ollama_address(given: str) -> str:
     if not re.search(r":\d+$", host):
         host += ":11434"
     return f"http://{host}{slash}{path}"
-
-
-def filled(template: str, model: str) -> str:
-    def value(placeholder: re.Match[str]) -> str:
-        if placeholder[1] == "MODEL":
-            return quote(model, safe="@")
-        names = placeholder[1].split("|")
-        found = next(filter(None, map(variable, names)), "")
-        if not re.fullmatch(r"\w[\w.:-]*", found, re.ASCII):
-            fix = f"set {' or '.join(names)} to a plain name"
-            raise HarnessError("config", f"a part of the provider's address is missing; {fix}")
-        return found
-
-    return re.sub(r"\{(.+?)\}", value, template)
 
 
 def is_regional(provider: str, model: str) -> bool:

@@ -11,6 +11,7 @@ PNG = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mNk+M9QDwADhgGAWjR9awAAAABJRU5ErkJggg=="
 )
 ENCODED = base64.b64encode(PNG)
+HTML = {"content-type": "text/html; charset=utf-8"}
 THINKS = calls(bash("true"), reasoning="Hm.")
 
 
@@ -139,7 +140,8 @@ def test_claude_clears_the_same_results_each_time_unless_a_gateway_refuses(provi
 @pytest.mark.parametrize(
     "passing",
     [
-        fail(500, "<html><style>body { background-image: none }</style>Server error</html>"),
+        fail(500, "<html><style>body { background-image: none }</style>Server error</html>", HTML),
+        fail(500, '\ufeff<!doctype html><img src="/images/down.png">', HTML),
         rejected("No healthy upstream for image llm-gateway:2", 502),
         rejected("Bad call", code="tool_use_failed", failed_generation='{"path": "image.png"}'),
     ],

@@ -8,7 +8,8 @@ from email.utils import formatdate
 import pytest
 
 from conformance.model import fail, held, raw, say, stall
-from harness_core.providers.retry import Config, wait_after
+from harness_core.providers.backoff import wait_after
+from harness_core.providers.retry import Config
 
 
 def error(status, message="Failed.", headers=None, **fields):
@@ -25,6 +26,7 @@ def streamed(text):
     return raw(b'data: {"error": %s}\n\n' % text)
 
 
+HTML = {"content-type": "text/html"}
 PROMPT = "Explain the error 'prompt is too long'"
 OVERFLOWS = """\
 Your input exceeds the context window of this model
@@ -54,7 +56,7 @@ model_context_window_exceeded""".splitlines()
 # The reply, its kind, whether it is tried again, and words of the message.
 CASES = [
     (error(400, "Bad field."), "provider", False, "HTTP 400: Bad field; check"),
-    (fail(404, "<html><h1>Not Found</h1></html>"), "provider", False, ": Not Found; check --model"),
+    (fail(404, "<h1>Not Found</h1>", HTML), "provider", False, ": Not Found; check --model"),
     (fail(308, "", {"location": "/v2?k=1"}), "provider", False, "(moved to /v2)"),
     (fail(502, b"\xff" * 3_000_000), "provider", True, "HTTP 502"),
     (fail(500, "[" * 60_000), "provider", True, "HTTP 500"),
@@ -112,6 +114,12 @@ def test_each_failure_gets_its_kind_and_is_retried_only_if_that_can_help(provide
         assert words in failure.message and len(failure.message) < 1000
 
 
+def test_a_short_prompt_is_not_taken_out_of_the_errors_words(providers, harness):
+    harness.model.respond = lambda request: error(400, "The input token count (9) exceeds")
+
+    assert providers.session().failure("ok").data["kind"] == "context_overflow"
+
+
 def test_default_waits_outlast_a_minutes_rate_limit_and_give_up_sooner_on_the_rest():
     config = Config()
 
@@ -152,9 +160,16 @@ def test_a_busy_provider_is_tried_for_longer_than_a_broken_one(providers, harnes
     assert providers.session().prompt()["finalMessage"] == "Through."
 
 
-@pytest.mark.parametrize("header", [{"retry-after": "0.4"}, {"retry-after-ms": "400"}])
-def test_the_wait_that_a_provider_asks_for_is_kept(providers, harness, header):
-    harness.model.will(fail(429, headers=header), say("Hi."))
+@pytest.mark.parametrize(
+    "busy",
+    [
+        fail(429, headers={"retry-after": "0.4"}),
+        fail(429, headers={"retry-after-ms": "400"}),
+        error(429, details=[{"violations": []}, {"retryDelay": "0.4s"}]),
+    ],
+)
+def test_the_wait_that_a_provider_asks_for_is_kept(providers, harness, busy):
+    harness.model.will(busy, say("Hi."))
     session = providers.session()
     session.prompt()
 

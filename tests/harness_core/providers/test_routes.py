@@ -265,9 +265,19 @@ def test_a_malformed_header_stops_the_start_and_is_not_repeated(harness, line):
     ],
 )
 def test_an_address_is_read_as_its_users_write_it(provider, given, base):
-    route = routes.ROUTES[provider]
-    with mock.patch.dict(os.environ, {route.gateways[0]: given}, clear=True):
-        assert routes.address_of(provider, route)[0] == base
+    name = "AZURE_OPENAI_ENDPOINT" if provider == "azure" else "OLLAMA_HOST"
+    with mock.patch.dict(os.environ, {name: given}, clear=True):
+        assert routes.address_of(provider, routes.route_to(provider, "m"))[0] == base
+
+
+@pytest.mark.parametrize("provider", routes.PROVIDERS)
+@pytest.mark.parametrize("model", ["claude", "gemini", "gpt"])
+def test_every_key_and_every_address_with_a_password_is_a_secret(provider, model):
+    with mock.patch.dict(os.environ, GOOGLE, clear=True):
+        route = routes.route_to(provider, model)
+        os.environ.update(dict.fromkeys(route.gateways, "https://me:pw@gateway.test"))
+
+        assert {*route.keys, *route.gateways} <= set(routes.secret_variables())
 
 
 @pytest.mark.parametrize(("switch", "path"), [("1", "/cloud"), ("0", "/vendor")])
