@@ -17,10 +17,11 @@ from tests.sandbox import (
 )
 from tests.sandbox.conftest import world
 from tests.sandbox.kernels import Kernel
+from tests.sandbox.test_places import in_tmp
 from tests.sandbox.test_table import targets
 from tests.sandbox.world import World
 
-__all__ = ["targets", "world"]
+__all__ = ["in_tmp", "targets", "world"]
 
 FLAGS = ("-g", "-fsanitize=address,undefined", "-fno-sanitize-recover")
 OPEN, DOCKER = Kernel(), Kernel(refuses="unshare")
@@ -59,9 +60,6 @@ def test_the_table(world, targets):
         test_git.test_a_linked_worktree_rebases_stashes_and_deletes_branches,
         test_process.test_a_command_gets_its_input_and_gives_both_streams_and_its_status,
         test_process.test_commands_that_cannot_start_raise_the_systems_error,
-        lambda world: test_places.test_a_hosts_pipe_in_a_readable_folder_cannot_be_written(
-            world, "read-only"
-        ),
         lambda world: test_process.test_nothing_outlives_the_session(world, "workspace-write"),
     ],
 )
@@ -83,6 +81,12 @@ def test_a_story(world, story):
 )
 def test_the_wardens_answers(own_network, world, story):
     story(world)
+
+
+@pytest.mark.parametrize("kernel", [OPEN, DOCKER], ids=str)
+def test_folders_in_tmp(world, in_tmp):
+    story = test_places.test_a_hosts_pipe_in_a_readable_folder_cannot_be_written
+    story(world, in_tmp, "read-only", "before")
 
 
 @pytest.mark.parametrize("kernel", [OPEN], ids=str)
