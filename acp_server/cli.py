@@ -27,8 +27,19 @@ class Parser(argparse.ArgumentParser):
         self.exit(BAD_USAGE, f"{self.prog}: {message}; see `{self.prog} --help`\n")
 
 
+def _expects_tls() -> bool:
+    """A guess, made before the options are parsed. A wrong one costs only time."""
+    words = [*sys.argv, os.environ.get("ACP_HARNESS_BASE_URL", "")]
+    return not any(word.startswith(("http://", "--base-url=http://")) for word in words)
+
+
 def main() -> NoReturn:
     gc.disable()  # imports make many objects and no garbage
+    chosen = sys.argv[1] if len(sys.argv) > 1 else ""
+    if chosen in ("serve", "run") and _expects_tls():
+        from harness_core import tls
+
+        tls.start_loading()  # it takes as long as all the imports below
     parser = Parser(
         prog="acp-harness",
         description="A sandboxed coding agent that other programs drive.",
@@ -36,7 +47,6 @@ def main() -> NoReturn:
     )
     parser.add_argument("--version", action="version", version=f"acp-harness {__version__}")
     commands = parser.add_subparsers(dest="subcommand", required=True, metavar="COMMAND")
-    chosen = sys.argv[1] if len(sys.argv) > 1 else ""
     for name in [chosen] if chosen in COMMANDS else COMMANDS:
         summary = COMMANDS[name]
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)

@@ -61,6 +61,19 @@ static _Noreturn void become_command(char **argv, const int streams[3], int fail
     _exit(write(failure_fd, &errno, sizeof errno) < 0 ? 126 : 127);
 }
 
+static pid_t start_command(char **argv, char **variables, const int streams[3], int failure_fd) {
+    static char *none[] = {NULL};
+    environ = variables; /* execvp takes PATH from it too */
+#ifdef __linux__
+    pid_t pid = vfork(); /* it copies no memory, and the keeper would wait for the exec anyway */
+#else
+    pid_t pid = fork();
+#endif
+    if (pid == 0) become_command(argv, streams, failure_fd);
+    environ = none;
+    return pid;
+}
+
 /* `strings` is argv, a NULL, then the environment. The server gets stdout, [stderr], [stdin]. */
 static int spawn(char **strings, int argc, int flags, struct descriptors *server) {
     struct descriptors command = {0}, failure = {0}, report = {0};
@@ -69,11 +82,8 @@ static int spawn(char **strings, int argc, int flags, struct descriptors *server
     streams[2] = flags & MERGE_STDERR ? streams[1] : add_pipe(1, &command, server);
     streams[0] = flags & PIPE_STDIN ? add_pipe(0, &command, server) : STDIN_FILENO;
     int failure_fd = add_pipe(1, &failure, &report);
-    pid_t pid = (streams[0] | streams[1] | streams[2] | failure_fd) < 0 ? -1 : fork();
-    if (pid == 0) {
-        environ = strings + argc + 1;
-        become_command(strings, streams, failure_fd);
-    }
+    bool has_pipes = (streams[0] | streams[1] | streams[2] | failure_fd) >= 0;
+    pid_t pid = has_pipes ? start_command(strings, strings + argc + 1, streams, failure_fd) : -1;
     int error = errno;
     close_all(&command);
     close_all(&failure);

@@ -15,7 +15,6 @@ from harness_core.api import (
     Scope,
     Session,
     suggest,
-    tls,
 )
 from harness_core.providers import routes
 from harness_core.providers.choice import ChosenModel
@@ -28,8 +27,6 @@ def apply(scope: Scope, config: Config) -> None:
     named = (config.name or "").strip().lower() or (routes.COMPATIBLE if config.base_url else None)
     if named and named not in routes.PROVIDERS:
         raise ValueError(f"there is no provider {named!r}; {suggest(named, routes.PROVIDERS)}")
-    if not (config.base_url or "").startswith("http://") and named != "ollama":
-        tls.start_loading()
     if config.base_url and not parse_url(config.base_url):
         raise ValueError("the base URL is malformed; give --base-url like http://localhost:8000/v1")
     routes.parse_headers(config.headers, "--header")
