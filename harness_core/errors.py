@@ -49,10 +49,15 @@ def as_harness_error(error: BaseException) -> HarnessError:
     )
 
 
-def suggest(name: str, known: Iterable[str]) -> str:
-    """The fix for a misspelt name: the nearest match, or else all the choices."""
+def guess(name: str, known: Iterable[str]) -> str:
+    """The question that names the nearest match of a misspelt name, or "" if none is near."""
     from difflib import get_close_matches
 
+    nearest = get_close_matches(name.lower(), sorted(known), n=1)
+    return f"did you mean {nearest[0]!r}?" if nearest else ""
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The fix for a misspelt name: the nearest match, or else all the choices."""
     choices = sorted(known)
-    nearest = get_close_matches(name.lower(), choices, n=1)
-    return f"did you mean {nearest[0]!r}?" if nearest else f"choose from: {', '.join(choices)}"
+    return guess(name, choices) or f"choose from: {', '.join(choices)}"

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast, get_args
 
 import msgspec
 
-from harness_core.errors import suggest
+from harness_core.errors import guess, suggest
 from harness_core.text import clip
 
 T = TypeVar("T")
@@ -22,16 +22,21 @@ class Strict(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Base of plugin configs and tool arguments: a misspelt key is an error."""
 
 
-def validate(data: object, shape: type[T], *, strict: bool = True) -> T:
-    """`strict=False` also reads numbers and booleans from strings. Raises ValueError."""
+def validate(data: object, shape: type[T], *, strict: bool = True, list_keys: bool = True) -> T:
+    """`strict=False` also reads numbers and booleans from strings. Raises ValueError.
+
+    Without `list_keys`, the error for an unknown key does not list the known ones.
+    """
     try:
         return msgspec.convert(data, shape, strict=strict)
     except msgspec.ValidationError as error:
         problem = clip(str(error), 500)
     if misspelt := _MISSPELT.fullmatch(problem):
         path = re.findall(r"\.(\w+)", misspelt["path"] or "")
-        if known := list(_names_at(shape, path)):
-            problem += f"; {suggest(misspelt['field'] or misspelt['value'] or '', known)}"
+        known = list(_names_at(shape, path))
+        advise = suggest if list_keys or misspelt["field"] is None else guess
+        if known and (fix := advise(misspelt["field"] or misspelt["value"] or "", known)):
+            problem += f"; {fix}"
     raise ValueError(problem.replace("`$.", "`"))
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import asyncio
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import groupby
@@ -130,9 +129,7 @@ def _validated(turn: Turn, call_id: str, tool: Tool[Any], raw: dict[str, Any]) -
     except ValueError as error:
         listed = tool.schema_for(turn.session).parameters.get("properties", ())
         fix = f"{tool.name} takes: {', '.join(listed)}"
-        # The validator's own list would name the arguments that are kept from this model.
-        problem = re.sub(r"(unknown field `[^`]*`); choose from: .*", r"\1", str(error))
-        raise ToolError("BAD_ARGUMENTS", f"bad arguments: {problem}", fix) from None
+        raise ToolError("BAD_ARGUMENTS", f"bad arguments: {error}", fix) from None
 
 
 def _denied(call: Call[Any], by: Literal["hook", "guard", "parent"], reason: str) -> Refused:

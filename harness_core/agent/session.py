@@ -55,6 +55,7 @@ class SessionSpec(msgspec.Struct, frozen=True):
     openers_tools: Sequence[Tool[Any]] = ()  # on top of those that `tools` allows
     ask_parent: Callable[[Call[Any], str], Awaitable[Answer]] | None = None  # a call, its title
     caller: Turn | None = None  # the turn whose subagent this is
+    wording: RequestHeader | None = None  # its prompt and schemas serve if the tools are the same
     past: Past | None = None
     from_log: bool = False  # a tool that the log names may be gone, as an MCP server's is
 
@@ -144,22 +145,23 @@ class Session:
     def log_header(self) -> None:
         """Log what requests hold besides messages, if that has changed, as with a new model."""
         model = self.scope.get(seams.MODEL)
-        sections = [*self.scope.all(seams.PROMPT), self.spec.instructions]
+        wording = self.spec.wording
+        if wording and [tool.name for tool in wording.tools] == list(self.tools):
+            system, schemas = wording.system, wording.tools
+        else:
+            sections = [*self.scope.all(seams.PROMPT), self.spec.instructions]
+            system = well_formed("\n\n".join(filter(None, sections)))
+            schemas = tuple(tool.schema_for(self) for tool in self.tools.values())
         header = RequestHeader(
             model.provider,
             model.name,
-            well_formed("\n\n".join(filter(None, sections))),
-            tuple(tool.schema_for(self) for tool in self.tools.values()),
+            system,
+            schemas,
             model.reasoning_effort,
             model.max_output_tokens,
             model.context_window,
         )
-        last = self.log.state.request_header
-        callers = self.spec.caller and self.spec.caller.session.log.state.request_header
-        if callers and [tool.name for tool in callers.tools] == list(self.tools):
-            # A subagent keeps its caller's wording, so that it reads its caller's cache.
-            header = msgspec.structs.replace(header, system=callers.system, tools=callers.tools)
-        if header != last:
+        if header != self.log.state.request_header:
             self.log.append(header)
 
     def _checked(self, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -35,6 +35,7 @@ def subagent_spec(caller: Turn, *, fork: bool) -> SessionSpec:
         sandbox=session.spec.sandbox,
         tools=list(session.tools),
         caller=caller,
+        wording=session.log.state.request_header,  # so that it reads its caller's cache
         past=finished_turns(past) if fork else None,
     )
 

@@ -138,7 +138,8 @@ class Tool(Generic[A]):
         if isinstance(self.arguments, dict):
             return cast(A, raw)
         given = {name: value for name, value in raw.items() if value is not None}
-        return validate(given, self.arguments, strict=False)
+        # A list of all keys would name those that are `unlisted`.
+        return validate(given, self.arguments, strict=False, list_keys=False)
 
 
 def _plain(schema: dict[str, Any], definitions: dict[str, Any]) -> dict[str, Any]:

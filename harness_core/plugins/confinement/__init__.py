@@ -31,7 +31,7 @@ from harness_core.api import (
     events,
     well_formed,
 )
-from sandbox import MODES, TAMPERED, Mode, Policy, Sandbox, identity, probe, within_any
+from sandbox import MODES, TAMPERED, Mode, Policy, Report, Sandbox, identity, probe, within_any
 
 _WORKSPACE: Key[tuple[int, int] | None] = Key("workspace")
 _SESSION_POLICY: Key[Policy] = Key("session-policy", inherited=True)
@@ -73,8 +73,6 @@ def apply(scope: Scope, config: Config) -> None:
         )
 
     def policy_of(session: Session) -> Policy:
-        if callers_policy := session.scope.find(_SESSION_POLICY):
-            return callers_policy
         mode = session.spec.sandbox or config.mode
         if MODES.index(mode) > MODES.index(config.mode):
             problem = f"a session can narrow the server's sandbox ({config.mode}), not widen it"
@@ -82,14 +80,10 @@ def apply(scope: Scope, config: Config) -> None:
         return msgspec.structs.replace(policy_for(session.cwd), mode=mode)
 
     async def confine(session: Session) -> None:
-        policy = policy_of(session)
-        if own_code := _writable_own_code(policy):
-            frozen = dict.fromkeys((*policy.unwritable, *own_code))
-            policy = msgspec.structs.replace(policy, unwritable=tuple(frozen))
-        report = await probe(policy)
-        if own_code and "unwritable-paths" in report.gaps:
-            problem = f"commands could rewrite acp-harness itself, in {own_code[0]}"
-            raise HarnessError("sandbox", f"{problem}; install it elsewhere than the workspace")
+        if policy := session.scope.find(_SESSION_POLICY):  # a subagent has its caller's
+            report = await probe(policy)
+        else:
+            policy, report = await _with_own_code_frozen(policy_of(session))
         sandbox = Sandbox(policy)
         session.scope.effects.push_async_callback(sandbox.aclose)
         session.scope.provide(SANDBOX, sandbox)
@@ -112,6 +106,18 @@ def apply(scope: Scope, config: Config) -> None:
     scope.add(SESSION_START, confine)
     scope.add(TURN, _watch_workspace)
     scope.add(PRE_STEP, _in_same_workspace)
+
+
+async def _with_own_code_frozen(policy: Policy) -> tuple[Policy, Report]:
+    """What must be frozen depends on the mode, which a session may have narrowed."""
+    if own_code := _writable_own_code(policy):
+        frozen = dict.fromkeys((*policy.unwritable, *own_code))
+        policy = msgspec.structs.replace(policy, unwritable=tuple(frozen))
+    report = await probe(policy)
+    if own_code and "unwritable-paths" in report.gaps:
+        problem = f"commands could rewrite acp-harness itself, in {own_code[0]}"
+        raise HarnessError("sandbox", f"{problem}; install it elsewhere than the workspace")
+    return policy, report
 
 
 def _writable_own_code(policy: Policy) -> list[str]:
