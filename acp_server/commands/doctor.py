@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Awaitable
 from contextlib import aclosing
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -111,10 +111,7 @@ def _fault(error: HarnessError) -> Finding:
 
 async def _provider(rows: dict[str, Row], real: Scope, cwd: str, spare: str) -> Finding:
     """One request with the real tools' schemas, in a session that has no other part to fail."""
-    schemas = [tool.schema for tool in real.all(TOOLS)]
-    tools = [
-        Tool[object](each.name, each.description, each.parameters, _not_run) for each in schemas
-    ]
+    tools = [_harmless(tool) for tool in real.all(TOOLS)]
     spec = SessionSpec(cwd if os.path.isdir(cwd) else spare, openers_tools=tools)
     bare = {
         name: row
@@ -123,10 +120,10 @@ async def _provider(rows: dict[str, Row], real: Scope, cwd: str, spare: str) -> 
     }
     if "retry" in rows and rows["retry"].plugin == retry.__name__:
         bare["retry"] = msgspec.structs.replace(rows["retry"], config=QUICK_RETRIES)
-    async with (
-        aclosing(boot(bare, os.path.join(spare, "home"))) as root,
-        aclosing(await open_session(root, spec)) as session,
-    ):
+    root = boot(bare, os.path.join(spare, "home"))
+    if policy_for := real.find(POLICY):  # a key command must lie outside all that it makes writable
+        root.provide(POLICY, policy_for)
+    async with aclosing(root), aclosing(await open_session(root, spec)) as session:
         model, began = session.scope.get(MODEL), time.monotonic()
         session.scope.add(PRE_STEP, _one_step)
         turn = session.start_turn("This is a test: call any one of your tools, with any arguments.")
@@ -154,8 +151,11 @@ async def _provider(rows: dict[str, Row], real: Scope, cwd: str, spare: str) -> 
     return Finding("ok", message)
 
 
-async def _not_run(call: object) -> str:
-    return "This was only a test."
+def _harmless(tool: Tool[Any]) -> Tool[Any]:
+    async def run(call: object) -> str:
+        return "This was only a test."
+
+    return Tool(tool.name, tool.description, tool.schema.parameters, run)
 
 
 async def _one_step(turn: Turn, proceed: Next[Turn, StopReason | None]) -> StopReason | None:
@@ -186,9 +186,11 @@ async def _sandbox(root: Scope, cwd: str) -> Finding:
 
 def _storage(root: Scope, cwd: str) -> Finding:
     """Writes a log, reads it back, and removes it."""
-    home = root.get(HOME)
+    home, store = root.get(HOME), root.get(STORE)
+    if not type(store).__module__.startswith("harness_core."):
+        return Finding("warning", "another plugin's store is not tried: the log would stay in it")
     header = Header(FORMAT_VERSION, str(uuid.uuid4()), well_formed(cwd), now())
-    writer = root.get(STORE).create(header)
+    writer = store.create(header)
     try:
         writer.append([Event(0, TurnStart.TYPE, now(), TurnStart(1))])
     except OSError as error:

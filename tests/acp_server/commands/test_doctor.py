@@ -93,3 +93,33 @@ def test_a_server_that_refuses_an_optional_field_is_sound(harness):
 
     assert faults(examine(harness)) == {}
     assert len(harness.model.requests) == 2
+
+
+def test_it_refuses_the_key_command_that_a_session_would(harness):
+    harness.model.respond = lambda _: say("OK")
+    (cache := harness.root / "cache").mkdir()
+    (cache / "mint").write_text(f"touch {cache}/ran; echo token")
+
+    report = examine(harness, "--key-command", f"sh {cache}/mint", "--writable", cache)
+
+    assert "which the model can change" in report["provider"]["message"]
+    assert not (cache / "ran").exists()
+
+
+FORGETFUL_STORE = """
+from types import SimpleNamespace
+from harness_core.api import STORE, Plugin
+
+log = SimpleNamespace(location="nowhere", append=lambda events: None, close=lambda: None)
+store = SimpleNamespace(create=lambda header: log)
+PLUGIN = Plugin(lambda scope, config: scope.provide(STORE, store), provides=(STORE,))
+"""
+
+
+def test_another_plugins_store_is_no_fault(harness):
+    harness.model.will(say("OK"))
+    harness.plugin(FORGETFUL_STORE, "forgetful")
+
+    report = examine(harness, *harness.patch('[[rows]]\nid = "store"\nplugin = "forgetful"\n'))
+
+    assert (faults(report), report["storage"]["status"]) == ({}, "warning")
