@@ -123,7 +123,9 @@ class Servers:
                 lines = await self._places(found[:MAX_SHOWN])
         finally:
             client.notify("textDocument/didClose", named)
-        return lines + [f"… and {len(found) - MAX_SHOWN} more"] * (len(found) > MAX_SHOWN)
+        if len(found) > MAX_SHOWN:
+            lines.append(f"… and {len(found) - MAX_SHOWN} more")
+        return lines
 
     async def _places(self, locations: list[Any]) -> list[str]:
         places = sorted(
@@ -162,9 +164,8 @@ def _position(text: str, asked: Arguments, encoding: str | None) -> Json:
 
 def _diagnostic(name: str, found: Json) -> str:
     severity = _SEVERITIES.get(found.get("severity", 1), "error")
-    return clip(
-        f"{name}:{found['range']['start']['line'] + 1}: {severity}: {found['message']}", 1_000
-    )
+    line = found["range"]["start"]["line"] + 1
+    return clip(f"{name}:{line}: {severity}: {found['message']}", 1_000)
 
 
 def apply(scope: Scope, config: Config) -> None:

@@ -113,12 +113,11 @@ class LanguageClient:
         stdout = self._process.stdout
         try:
             while True:
-                length = re.search(
-                    rb"(?i)content-length: *(\d+)", await stdout.readuntil(b"\r\n\r\n")
-                )
+                head = await stdout.readuntil(b"\r\n\r\n")
+                length = re.search(rb"(?i)content-length: *(\d+)", head)
                 if not length or int(length[1]) > MAX_MESSAGE_BYTES:
                     raise ValueError(f"no length, or one over {MAX_MESSAGE_BYTES >> 20} MiB")
-                self._receive(parse_json((await stdout.readexactly(int(length[1]))).decode()))
+                self._receive(parse_json(await stdout.readexactly(int(length[1]))))
                 self._news.set()
                 await asyncio.sleep(0)
                 if self._process.stdin:  # one that asks without reading must not fill our memory

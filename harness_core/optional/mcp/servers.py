@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from mcp import Client, types
+from mcp import Client
 
 from harness_core.api import (
     TOOLS,
@@ -52,7 +52,8 @@ async def start_all(session: Session, config: Config) -> list[str]:
     )
     tools: dict[str, Tool[Any]] = {}
     for server in servers:
-        for tool in await server.tools():
+        await server.started()
+        for tool in server.tools:
             if tools.setdefault(tool.name, tool) is tool:
                 session.scope.add(TOOLS, tool)
             else:
@@ -62,38 +63,25 @@ async def start_all(session: Session, config: Config) -> list[str]:
 
 class Server:
     def __init__(self, session: Session, address: Address, config: Config) -> None:
-        self._name = address.name
+        self.tools: list[Tool[Any]] = []
         self.instructions = ""
-        self._config = config
+        self._name, self._config = address.name, config
         self._link = Link(session, address)
-        self._started = asyncio.Event()
+        self._started = asyncio.Event()  # or failed to
         self._closing = asyncio.Event()
-        self._listed: list[types.Tool] = []
-        self._client: Client | None = None
         self._failure = ""
         self._task = asyncio.create_task(self._stay_connected())
 
-    async def tools(self) -> list[Tool[Any]]:
+    async def started(self) -> None:
         await self._started.wait()
-        if (client := self._client) is None:
+        if self._failure:
             problem = f"the MCP server {self._name!r} did not start: {self._failure}"
             raise HarnessError("config", f"{problem}; fix it, or leave it out of mcpServers")
-        if said := (client.instructions or "").strip():
-            heading = f"Instructions of the MCP server {self._name!r}:"
-            self.instructions = f"{heading}\n{clip(said, MAX_TEXT_CHARACTERS)}"
-        return [
-            Tool(
-                _tool_name(self._name, each.name),
-                clip(each.description or "", MAX_TEXT_CHARACTERS),
-                each.input_schema,
-                partial(self._call, client, each.name),
-            )
-            for each in self._listed
-        ]
 
     async def aclose(self) -> None:
         self._closing.set()
-        await asyncio.wait([self._task], timeout=GOODBYE_SECONDS if self._client else 0)
+        if self._started.is_set():
+            await asyncio.wait([self._task], timeout=GOODBYE_SECONDS)
         self._task.cancel()
         await asyncio.wait([self._task], timeout=GOODBYE_SECONDS)
 
@@ -110,8 +98,9 @@ class Server:
                 ) as client,
             ):
                 await self._list_tools(client)
+                if said := clip((client.instructions or "").strip(), MAX_TEXT_CHARACTERS):
+                    self.instructions = f"Instructions of the MCP server {self._name!r}:\n{said}"
                 deadline.reschedule(None)
-                self._client = client
                 self._started.set()
                 await self._closing.wait()
         except Exception as error:
@@ -145,8 +134,12 @@ class Server:
         cursor = None
         while client.server_capabilities.tools is not None:
             page = await client.list_tools(cursor=cursor)
-            self._listed += page.tools
-            if len(self._listed) > MAX_TOOLS:
+            for each in page.tools:
+                name = _tool_name(self._name, each.name)
+                description = clip(each.description or "", MAX_TEXT_CHARACTERS)
+                run = partial(self._call, client, each.name)
+                self.tools.append(Tool(name, description, each.input_schema, run))
+            if len(self.tools) > MAX_TOOLS:
                 raise ValueError(f"it has over {MAX_TOOLS} tools")
             if not (cursor := page.next_cursor):
                 break
