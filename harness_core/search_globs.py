@@ -19,22 +19,24 @@ class Glob:
     """
 
     def __init__(self, pattern: str) -> None:
-        self._inverted = pattern.startswith("!")
+        self.inverted = pattern.startswith("!")
         pattern = pattern.removeprefix("!") + ("**" if pattern.endswith("/") else "")
         pattern = re.sub(r"\.\{(\w+)\}", r".\1", pattern)  # *.{py}
         if re.fullmatch(r"[^{}]+, ?\*[^{}]*", pattern):  # *.ts, *.tsx
             pattern = "{" + pattern.replace(", ", ",") + "}"
-        plain = None if self._inverted else re.match(r"[^*?\[{]*/", pattern)
+        plain = None if self.inverted else re.match(r"[^*?\[{]*/", pattern)
         self.folder = plain[0] if plain else ""
         choices = _expand(pattern[len(self.folder) :])
         choices = [each if self.folder or "/" in each else f"**/{each}" for each in choices]
+        if self.inverted:  # leaving out a folder leaves out all in it
+            choices += [f"{each}/**" for each in choices]
         self._choices = [_segments(choice) for choice in choices]
         endings = {re.split(r"[^\w.-]", choice)[-1] for choice in choices}
-        self.suffixes = [] if self._inverted or "" in endings else sorted(endings)
+        self.suffixes = [] if self.inverted or "" in endings else sorted(endings)
 
     def matches(self, path: str) -> bool:
         names = path.split("/")
-        return any(_matches(choice, names) for choice in self._choices) != self._inverted
+        return any(_matches(choice, names) for choice in self._choices) != self.inverted
 
 
 def _expand(pattern: str) -> list[str]:

@@ -52,7 +52,7 @@ async def _files(call: Call[Any], path: str, pattern: str) -> Query:
     name = os.path.join(path, chosen.folder) if chosen.folder else path
     with disk.explained(call, sandbox, "searching", name):
         folder, file = await _place(sandbox, call.locate(name), name)
-    asked = os.path.join(os.path.relpath(folder, cwd), pattern)
+    asked = os.path.join(os.path.relpath(folder, cwd), "" if chosen.inverted else pattern)
     named = any(word in asked for word in ("venv", *DEPENDENCIES))
     skipped = () if named else DEPENDENCIES
     return Query(cwd, folder, file, chosen, skipped, limit=call.arguments.limit)
@@ -71,7 +71,8 @@ async def _answer(sandbox: Sandbox, query: Query) -> str:
     prefix = _shown_folder(query.folder, query.cwd, sandbox.tmpdir)
     if not (found.hits or note):
         skipped = None if query.file else await _skipped(sandbox, query, prefix)
-        return with_notes("No matches.", skipped)
+        hint = "a match must lie within one line" if r"\n" in (query.pattern or "") else None
+        return with_notes("No matches.", hint, skipped)
     failed = found.problem and f"some files could not be searched: {found.problem}"
     return with_notes("\n".join(_lines(found.hits, prefix, query)), note, failed)
 

@@ -232,3 +232,16 @@ for n in $(seq 300); do printf './file-%s\0%s\n' "$n" 1:1:text; done
 def test_a_match_after_a_nul_is_found_in_a_file_that_is_named(harness, only, program):
     harness.write("logs/a", "padding\n" * 2_000 + "\0\0\nneedle\n")
     assert only(program).use("grep", pattern="needle", path="logs/a") == "logs/a:2002:needle"
+
+
+def test_a_glob_that_excludes_a_folder_leaves_out_all_in_it(agent, harness):
+    for name in ("node_modules/a.js", ".venv/b.py", "src/tests/c.py", "src/d.py"):
+        harness.write(name, "")
+    assert agent.use("glob", pattern="!tests") == "src/d.py"
+    assert agent.use("glob", pattern="!node_modules") == "src/d.py\nsrc/tests/c.py"
+
+
+def test_no_match_for_a_pattern_of_two_lines_says_why(agent, harness):
+    harness.write("a", "one\ntwo\n")
+    assert "within one line" in agent.use("grep", pattern=r"one\ntwo")
+    assert agent.use("grep", pattern=r"o[^\n]*e") == "a:1:one"
