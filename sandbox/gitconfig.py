@@ -11,7 +11,7 @@ import re
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 from sandbox.paths import read_small, within
@@ -96,6 +96,7 @@ class Reader:
         text = read_small(path)
         return [found._replace(file=path) for found in self._ask(path, text)] if text else []
 
+    @cached_property
     def user(self) -> list[Setting]:
         """The settings that hold outside any repository, weakest first."""
         folder = (os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) + "/git"
@@ -132,6 +133,10 @@ class Reader:
         return settings + [found for file in self.includes(settings).values() for found in file]
 
 
+def last_values(settings: list[Setting]) -> dict[str, str]:
+    return {found.key: found.value for found in settings}
+
+
 def named_paths(settings: list[Setting]) -> list[str]:
     """The ignore rules, attributes and hooks that git will need to read."""
     paths = (os.path.expanduser(found.value) for found in settings if found.key in _PATH_KEYS)
@@ -144,7 +149,7 @@ class SharedConfig:
     def __init__(
         self, reader: Reader, local: list[Setting], is_hidden: Callable[[str], bool], folder: str
     ) -> None:
-        user, local = reader.user(), reader.expand(local)
+        user, local = reader.user, reader.expand(local)
         # Git finds the repository's own settings, but not a hidden file that they include.
         lost = [found for found in local if found.included and is_hidden(found.included)]
         included = reader.includes(user + lost)
@@ -186,7 +191,7 @@ def unconfined_variables(reader: Reader) -> dict[str, str]:
     """Such a command reads the user's own files, but still gets no secret from a variable."""
     if not os.environ.keys() & {"GIT_CONFIG_COUNT", "GIT_CONFIG_PARAMETERS"}:
         return {}
-    given = (found for found in reader.user() if not found.file)
+    given = (found for found in reader.user if not found.file)
     wanted = f"{_SHARED}|{_INCLUDE}"
     return _as_variables([_shareable(found) for found in given if re.fullmatch(wanted, found.key)])
 

@@ -114,12 +114,16 @@ class Layout:
         if policy.mode == "workspace-write":
             self._grant(writable, "write")
 
-        sensitive = self.repository.sensitive(self.git) if self.repository else {}
-        self.git_guards = self._exposed(sensitive)
+        self.git_guards: dict[str, str | None] = {}
+        self.watched: list[str] = []
+        if self.repository:
+            from sandbox.git_guards import run_by_hooks, sensitive
+
+            self.git_guards = self._exposed(sensitive(self.repository, self.git))
+            run_later = run_by_hooks(self.repository, self.git)
+            self.watched = [path for path in run_later if self.access(path) == "write"]
         self.named_guards = self._exposed(dict.fromkeys(map(os.path.abspath, policy.unwritable)))
         self.guards = self.git_guards | self.named_guards
-        run_later = self.repository.run_by_hooks(self.git) if self.repository else []
-        self.watched = [path for path in run_later if self.access(path) == "write"]
 
     def _owners_home(self) -> str:
         """Hidden like the server's own, unless it is the workspace, as /app is in some images."""
@@ -151,7 +155,7 @@ class Layout:
         """What commands may read, even inside a hidden folder."""
         yield from self._real_targets([*policy.readable, *shareable_configs(policy.online)])
         yield from (real for named, real in host.toolchains if not self._in_workspace(named))
-        for path in self._real_targets(named_paths(self.git.expand(self.git.user()))):
+        for path in self._real_targets(named_paths(self.git.expand(self.git.user))):
             if not _holds_any(path, hidden):
                 yield path
         for path in (policy.cwd, *policy.readable, *policy.writable):

@@ -161,7 +161,6 @@ class Sandbox:
     async def _prepare(self) -> list[str]:
         """Makes what the keeper needs on disk, and returns its arguments."""
         from sandbox.proxy import Proxy
-        from sandbox.stand_ins import StandIns
 
         policy, scratch = self.policy, self._scratch
         arguments = ["--scratch", scratch.root]
@@ -183,7 +182,9 @@ class Sandbox:
         for folder in policy.hidden:
             with contextlib.suppress(OSError):  # only a folder that exists can be covered
                 os.makedirs(folder, 0o700)
-        if backend.mounts:
+        if backend.mounts and layout.git_guards:
+            from sandbox.stand_ins import StandIns
+
             earlier, self._stand_ins = self._stand_ins, StandIns(layout.guards)
             if earlier:
                 earlier.release()

@@ -6,8 +6,8 @@ import os
 import time
 from collections.abc import Iterator
 
+from sandbox.git_guards import FOLDER
 from sandbox.paths import read_small
-from sandbox.repository import FOLDER
 
 
 class StandIns:
