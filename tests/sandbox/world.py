@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from sandbox import Policy, Sandbox, backends, keeper, probe
+from sandbox import Policy, Sandbox, backends, keeper, probe, threads
 from tests.sandbox.kernels import NOBODY, REAL_ABI, told_keeper
 
 SECRET = "dummy-secret-for-the-test"
@@ -77,6 +77,7 @@ class World:
         for name, value in {"HOME": self.home, "TMPDIR": self.temp, "PATH": path}.items():
             monkeypatch.setenv(name, str(value))
         monkeypatch.setattr(backends, "_choice", None)
+        monkeypatch.setattr(threads, "_idle", [])  # a thread keeps the kernel that it started on
         self.hand_over()
         self._sandboxes = []
         self._default = None
