@@ -15,7 +15,7 @@ from pathlib import Path
 
 from conformance.bench import alone, compared
 from conformance.bench.stage import OUR_NAMES, OURS, OURS_AS_IN_DOCKER, Stage, WorkNotDone
-from conformance.bench.table import Cell, Figure, Row, markdown, show
+from conformance.bench.table import Cell, Figure, Row, markdown, middle, show
 from conformance.bench.wheel import install_wheel
 from conformance.driver import AgentGone, RpcError
 from conformance.kernels import call_as_on
@@ -45,6 +45,9 @@ def _options() -> argparse.Namespace:
     parser.add_argument(
         "--seed", type=int, default=random.randrange(10_000), help="draws the bill's commands"
     )
+    parser.add_argument(
+        "--rounds", type=int, default=1, help="measure each row this often, and take the median"
+    )
     parser.add_argument("--quick", action="store_true", help="only check that the rows work")
     return parser.parse_args()
 
@@ -65,14 +68,19 @@ def _measure(name: str, row: Row, stage: Stage, notes: list[str]) -> Sequence[Ce
     return cells
 
 
-def _print_table(rows: Mapping[str, Row], stages: Sequence[Stage]) -> bool:
+def _print_table(rows: Mapping[str, Row], stages: Sequence[Stage], rounds: int) -> bool:
     """Agents take turns within each row, so that a change in the machine's load hits all alike."""
     results: dict[Figure, dict[str, Cell]] = {}
     notes: list[str] = []
     for name, row in rows.items():
-        for stage in stages:
-            for figure, cell in zip(row.figures, _measure(name, row, stage, notes), strict=True):
-                results.setdefault(figure, {})[stage.name] = cell
+        measured: dict[str, list[Sequence[Cell]]] = {stage.name: [] for stage in stages}
+        for stage in list(stages) * rounds:
+            earlier = measured[stage.name]
+            if not earlier or earlier[-1][0] not in (FAILED, GAVE_UP):
+                earlier.append(_measure(name, row, stage, notes))
+        for agent, each_round in measured.items():
+            for figure, cells in zip(row.figures, zip(*each_round, strict=True), strict=True):
+                results.setdefault(figure, {})[agent] = middle(cells)
     if results:
         print(markdown([stage.name for stage in stages], results), "", *notes, "", sep="\n")
     return not any(
@@ -102,10 +110,10 @@ def main() -> int:
         ours = [stage for stage in stages if stage.name == OURS]
         load = os.getloadavg()[0]
         print(f"{os.cpu_count()} cores, load {load:.1f} at the start, seed {options.seed}.\n")
-        done = [
-            _print_table({name: rows[name] for name in options.rows if name in rows}, those)
-            for rows, those in ((compared.ROWS, stages), (alone.ROWS, ours))
-        ]
+        done = []
+        for rows, those in ((compared.ROWS, stages), (alone.ROWS, ours)):
+            wanted = {name: rows[name] for name in options.rows if name in rows}
+            done.append(_print_table(wanted, those, options.rounds))
     return 0 if all(done) else 1
 
 

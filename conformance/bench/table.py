@@ -1,6 +1,7 @@
 """Rows, their targets, and the results as Markdown."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from statistics import median
 from typing import NamedTuple
 
 from conformance.bench.stage import OUR_NAMES, Stage
@@ -31,6 +32,12 @@ class Rows(dict[str, Row]):
             return measure
 
         return register
+
+
+def middle(rounds: Sequence[Cell]) -> Cell:
+    """The median; but an agent that failed in any round has failed."""
+    failures = [cell for cell in rounds if isinstance(cell, str)]
+    return failures[0] if failures else median(map(float, rounds))
 
 
 def show(cell: Cell) -> str:

@@ -10,7 +10,7 @@ from conformance.bench.compared import echoes
 from conformance.bench.model import Follower
 from conformance.bench.plans import Chore, Plan, command
 from conformance.bench.stage import Agent, WorkNotDone, checked
-from conformance.bench.table import Figure, markdown
+from conformance.bench.table import Figure, markdown, middle
 from conformance.kernels import call_as_on
 
 
@@ -53,6 +53,11 @@ def test_a_plan_is_found_behind_a_title_that_quotes_part_of_it():
     earlier, plan = Plan(), echoes(2)
 
     assert Plan.last_in(f"{earlier.prompt} {plan.prompt} {plan.prompt[:30]}".encode()) == plan
+
+
+def test_rounds_give_their_median_unless_one_failed():
+    assert middle([9, 1, 2]) == 2
+    assert middle([1, 2, "failed"]) == "failed"
 
 
 @pytest.mark.parametrize(
