@@ -1,4 +1,6 @@
 import json
+import tempfile
+from pathlib import Path
 
 import pytest
 
@@ -82,14 +84,16 @@ def test_a_killed_server_leaves_no_command_behind(agent, harness):
 
 
 def test_the_first_request_is_small_and_differs_between_sessions_only_at_its_end(harness):
-    (harness.root / "other").mkdir()
     server = harness.serve()
     harness.model.will(say("One."), say("Two."))
     server.new_session().prompt()
-    server.new_session(harness.root / "other", sandbox="read-only").prompt()
+    # A read-only workspace in /tmp costs a session its private /tmp, which the prompt tells of.
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        other = Path(folder).resolve()
+        server.new_session(other, sandbox="read-only").prompt()
 
     first, second = harness.model.requests
     assert first.body["tools"] == second.body["tools"]
     shared = first.system.removesuffix(str(harness.workspace))
-    assert second.system == shared + str(harness.root / "other")
+    assert second.system == shared + str(other)
     assert len(first.system + json.dumps(first.body["tools"], separators=(",", ":"))) < 9_000
