@@ -4,9 +4,11 @@ from collections.abc import Awaitable, Callable
 
 import msgspec
 
-from harness_core.api import ErrorKind, HarnessError, Turn
+from harness_core.api import NEXT_ATTEMPT, ErrorKind, HarnessError, Next, StopReason, Turn
 
 MAX_RETRIES = 3
+
+Stop = StopReason | None
 
 
 class Unmet(msgspec.Struct, frozen=True):
@@ -24,30 +26,35 @@ class Failed(HarnessError):
         self.unmet = unmet
 
 
-Judge = Callable[[], Awaitable[Unmet | None]]
-
-
 class Trial(msgspec.Struct):
-    turn: Turn
+    """One turn's condition. Its methods are middleware."""
+
     source: str
     kind: ErrorKind
-    judge: Judge
+    judge: Callable[[], Awaitable[Unmet | None]]
     retries: int = 0
     met_at_step: int | None = None
 
-    async def may_stop(self) -> bool:
-        """If not, the model has been told why. Raises Failed once it has had its chances."""
+    async def around_turn(self, turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
+        turn.scope.add(NEXT_ATTEMPT, self._start_over)
+        stop = await proceed(turn)
+        if stop == "end_turn" and self.met_at_step != turn.steps and (unmet := await self.judge()):
+            raise Failed(self.kind, unmet, "a hook or plugin ended the turn")
+        return stop
+
+    async def on_stopping(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
+        if (stop := await proceed(turn)) != "end_turn":
+            return stop
         if (unmet := await self.judge()) is None:
-            self.met_at_step = self.turn.steps
-            return True
+            self.met_at_step = turn.steps
+            return stop
         if self.retries >= unmet.retries:
             retries = "1 retry" if self.retries == 1 else f"{self.retries} retries"
             raise Failed(self.kind, unmet, f"after {retries}")
         self.retries += 1
-        self.turn.tell(self.source, f"You are not done: {unmet.problem}. {unmet.advice}")
-        return False
+        turn.tell(self.source, f"You are not done: {unmet.problem}. {unmet.advice}")
+        return None
 
-    async def confirm(self) -> None:
-        """For a turn that has ended, perhaps without `may_stop`. Raises Failed."""
-        if self.met_at_step != self.turn.steps and (unmet := await self.judge()):
-            raise Failed(self.kind, unmet, "a hook or plugin ended the turn")
+    async def _start_over(self, turn: Turn, proceed: Next[Turn, Stop]) -> Stop:
+        self.retries = 0
+        return await proceed(turn)

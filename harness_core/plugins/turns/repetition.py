@@ -7,9 +7,19 @@ though: the model is waiting for something.
 """
 
 import re
-from collections import deque
+from functools import cached_property
 
-from harness_core.api import NEXT_ATTEMPT, PRE_STEP, Key, Next, Plugin, Scope, StopReason, Turn
+from harness_core.api import (
+    NEXT_ATTEMPT,
+    PRE_STEP,
+    Key,
+    Message,
+    Next,
+    Plugin,
+    Scope,
+    StopReason,
+    Turn,
+)
 
 LONGEST_CYCLE = 10  # in steps
 TELL_AT = (3, 5, 7)  # in rounds of the cycle
@@ -20,45 +30,59 @@ _DURATION = r"(\d(?<![\d.]\d)\d{0,8}(?:\.\d+)?) ?(ms|s|secs?|seconds?)\b"
 _INCIDENTAL = r"duration_ms:? [\d.]+| at 0x[\da-f]+|/pytest-\d+/|/output-\d+\.txt"
 
 
-class Cycles:
-    def __init__(self) -> None:
-        self.forget()
+class Step:
+    """Its results are searched only if the same calls come again."""
 
-    def forget(self) -> None:
-        self._latest: deque[int] = deque(maxlen=LONGEST_CYCLE)  # the newest first
-        self._seconds: deque[float] = deque(maxlen=LONGEST_CYCLE * STOP_AT)  # that each printed
-        # For each length, how many steps in a row were the same as the step that far back.
-        self._repeats = dict.fromkeys(range(1, LONGEST_CYCLE + 1), 0)
+    def __init__(self, reply: Message, results: list[Message]) -> None:
+        self._calls = [(call.name, call.arguments) for call in reply.calls]
+        self._results = results
 
-    def add(self, step: int, seconds: float) -> tuple[int, int]:
-        """The length of the cycle with the most rounds, and how many steps it has lasted."""
-        for length, earlier in enumerate(self._latest, 1):
-            self._repeats[length] = self._repeats[length] + 1 if step == earlier else 0
-        self._latest.appendleft(step)
-        self._seconds.append(seconds)
-        length = max(self._repeats, key=lambda length: self._repeats[length] / length)
-        return length, length + self._repeats[length]
+    def repeats(self, earlier: "Step") -> bool:
+        return self._calls == earlier._calls and self.outcome[0] == earlier.outcome[0]
 
-    def shows_a_clock(self, length: int, lasted: int) -> bool:
-        recent = list(self._seconds)[-min(lasted, length * STOP_AT) :]
-        each_steps_times = (recent[step::length] for step in range(length))
-        return any(
-            sorted(times) in (times, times[::-1]) and abs(times[-1] - times[0]) >= 1
-            for times in each_steps_times
-        )
+    @cached_property
+    def outcome(self) -> tuple[int, float]:
+        """A hash of the results without their durations, and the sum of those in seconds."""
+        lasting: list[object] = []
+        seconds = 0.0
+        for result in self._results:
+            parts = re.split(_DURATION, re.sub(_INCIDENTAL, "", result.content))
+            lasting.append((*parts[::3], result.images))  # the parts are text, number, unit, text…
+            for number, unit in zip(parts[1::3], parts[2::3], strict=True):
+                seconds += float(number) / (1_000 if unit == "ms" else 1)
+        return hash(tuple(lasting)), seconds
 
 
-_CYCLES: Key[Cycles] = Key("cycles")
+_STEPS: Key[list[Step]] = Key("steps")  # this attempt's last ones, the newest first
+
+
+def _lasted(steps: list[Step], length: int) -> int:
+    """For how many steps a cycle of this length has gone on."""
+    count = length
+    while count < len(steps) and steps[count - length].repeats(steps[count]):
+        count += 1
+    return count
+
+
+def _shows_a_clock(cycle: list[Step], length: int) -> bool:
+    seconds = [step.outcome[1] for step in cycle[: length * STOP_AT]]
+    each_steps_times = (seconds[step::length] for step in range(length))
+    return any(
+        sorted(times) in (times, times[::-1]) and abs(times[-1] - times[0]) >= 1
+        for times in each_steps_times
+    )
 
 
 # Not on post-execute: a call that is malformed or refused never gets there, and loops most.
 async def _watch(turn: Turn, proceed: Next[Turn, StopReason | None]) -> StopReason | None:
     if (step := _last_step(turn)) is None:
         return await proceed(turn)
-    cycles = turn.scope.get_or_make(_CYCLES, Cycles)
-    length, lasted = cycles.add(*step)
+    steps = turn.scope.get_or_make(_STEPS, list)
+    steps[:] = [step, *steps][: LONGEST_CYCLE * STOP_AT]
+    length = max(range(1, LONGEST_CYCLE + 1), key=lambda length: _lasted(steps, length) / length)
+    lasted = _lasted(steps, length)
     rounds, into_next_round = divmod(lasted, length)
-    if rounds < TELL_AT[0] or cycles.shows_a_clock(length, lasted):
+    if rounds < TELL_AT[0] or _shows_a_clock(steps[:lasted], length):
         return await proceed(turn)
     if rounds >= STOP_AT:
         turn.limit = "repetition"
@@ -75,27 +99,20 @@ async def _watch(turn: Turn, proceed: Next[Turn, StopReason | None]) -> StopReas
 
 
 async def _forget(turn: Turn, proceed: Next[Turn, StopReason | None]) -> StopReason | None:
-    if cycles := turn.scope.find(_CYCLES):
-        cycles.forget()
+    turn.scope.get_or_make(_STEPS, list).clear()
     return await proceed(turn)
 
 
-def _last_step(turn: Turn) -> tuple[int, float] | None:
-    """If calls and results end the conversation: their hash, and the seconds printed in them."""
-    results: list[object] = []
-    seconds = 0.0
+def _last_step(turn: Turn) -> Step | None:
+    """If calls and their results end the conversation."""
+    results: list[Message] = []
     for node in reversed(turn.session.log.state.surface):
         message = node.message
         if node.origin < turn.first_seq or message.role == "user":
             break
         if message.role == "assistant":
-            calls = [(call.name, call.arguments) for call in message.calls]
-            return (hash((*calls, *results)), seconds) if calls else None
-        content = re.sub(_INCIDENTAL, "", message.content)
-        parts = re.split(_DURATION, content)  # text, number, unit, text…
-        results.append((*parts[::3], message.images))
-        for number, unit in zip(parts[1::3], parts[2::3], strict=True):
-            seconds += float(number) / (1_000 if unit == "ms" else 1)
+            return Step(message, results) if message.calls else None
+        results.append(message)
     return None
 
 

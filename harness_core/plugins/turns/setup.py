@@ -1,14 +1,12 @@
 """`setup`: the parent's command, run before the model, in the sandbox but with the network."""
 
 from harness_core.api import SANDBOX, TURN, TURN_OPTIONS, Next, Plugin, Scope, StopReason, Turn
-from harness_core.plugins.turns.options import command_option
-
-SETUP = command_option("setup", "npm ci")
+from harness_core.plugins.turns.options import SETUP
 
 
 async def _set_up(turn: Turn, proceed: Next[Turn, StopReason]) -> StopReason:
     if command := turn.option(SETUP):
-        from harness_core.plugins.turns.setting_up import run_setup
+        from harness_core.plugins.turns.commands import run_setup
 
         await run_setup(turn, command)
     return await proceed(turn)

@@ -3,7 +3,7 @@
 from typing import Any
 
 from harness_core.api import HarnessError, Key, Scope, Turn
-from harness_core.plugins.turns.conditions import Judge, Unmet
+from harness_core.plugins.turns.conditions import Trial, Unmet
 from harness_core.plugins.turns.output_schema import compact
 from harness_core.plugins.turns.output_schema.answers import answer_in
 from harness_core.plugins.turns.output_schema.workers import Workers
@@ -11,15 +11,12 @@ from harness_core.plugins.turns.output_schema.workers import Workers
 _WORKERS: Key[Workers] = Key("schema-workers")
 
 
-async def vet(root: Scope, schema: dict[str, Any]) -> None:
+async def begin(root: Scope, turn: Turn, schema: dict[str, Any]) -> Trial:
     if root.find(_WORKERS) is None:
         root.provide(_WORKERS, workers := Workers())
         root.effects.push_async_callback(workers.aclose)
     if problems := await root.get(_WORKERS).problems(schema):
         raise HarnessError("invalid", f"bad outputSchema: {problems[0]}")
-
-
-def begin(turn: Turn, schema: dict[str, Any]) -> Judge:
     request = (
         "For this prompt, your final message must be one JSON value and nothing else, "
         f"matching this JSON Schema:\n{compact(schema)}"
@@ -34,7 +31,7 @@ def begin(turn: Turn, schema: dict[str, Any]) -> Judge:
             return Unmet(f"the final message {error}", request, fix)
         return None
 
-    return judge
+    return Trial("output-schema", "output_invalid", judge)
 
 
 async def _valid_answer(turn: Turn, schema: dict[str, Any]) -> Any:

@@ -15,10 +15,12 @@ from typing import BinaryIO
 import msgspec
 
 from harness_core.api import (
+    BEFORE_RECORD,
     HOME,
     LOOP,
     SANDBOX,
     HarnessError,
+    Key,
     Message,
     Turn,
     as_harness_error,
@@ -313,6 +315,19 @@ class Transaction:
     def _copies(self) -> BinaryIO:
         assert self._recorded and self._recorded.copies
         return self._kept.open(self._recorded.copies)
+
+
+_TRANSACTION: Key[Transaction] = Key("transaction")
+
+
+async def transaction_of(turn: Turn) -> Transaction:
+    """Begun by the first to ask, so that each of the rows `changes` and `check` works alone."""
+    if (transaction := turn.scope.find(_TRANSACTION)) is None:
+        for prepare in turn.scope.all(BEFORE_RECORD):
+            await prepare(turn)
+        turn.scope.provide(_TRANSACTION, transaction := Transaction(turn))
+        await transaction.begin()
+    return transaction
 
 
 @contextmanager
