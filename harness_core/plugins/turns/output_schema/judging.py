@@ -7,6 +7,7 @@ from harness_core.plugins.turns.conditions import Trial, Unmet
 from harness_core.plugins.turns.output_schema import compact
 from harness_core.plugins.turns.output_schema.answers import answer_in
 from harness_core.plugins.turns.output_schema.workers import Workers
+from sandbox import in_thread
 
 _WORKERS: Key[Workers] = Key("schema-workers")
 
@@ -37,7 +38,7 @@ async def begin(root: Scope, turn: Turn, schema: dict[str, Any]) -> Trial:
 async def _valid_answer(turn: Turn, schema: dict[str, Any]) -> Any:
     # An empty reply commits no message, and an earlier one is not this answer.
     last = turn.session.log.state.surface[-1].message if turn.steps else None
-    answer = answer_in(last.content if last and last.role == "assistant" else "")
+    answer = await in_thread(answer_in, last.content if last and last.role == "assistant" else "")
     if answer == schema and "properties" in schema:  # it may well match itself
         raise ValueError("repeats the schema, and is no value of it")
     if problems := await turn.scope.get(_WORKERS).problems(schema, answer):

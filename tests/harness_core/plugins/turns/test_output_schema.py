@@ -231,12 +231,13 @@ def test_a_schema_that_takes_for_ever_does_not_hold_the_deadline(harness):
     assert error.data["durationMs"] < 8_000  # the validator itself gives up after 10 s
 
 
-def test_a_neighbour_is_answered_while_six_schemas_take_for_ever(harness):
+@pytest.mark.parametrize("count", [6, 8])
+def test_a_neighbour_is_answered_while_schemas_take_for_ever(harness, count):
     server = harness.serve()
-    *slow, neighbour = (server.new_session() for _ in range(7))
-    harness.model.will(*[ENDLESS_ANSWER] * 6, say("1"))
+    *slow, neighbour = (server.new_session() for _ in range(count + 1))
+    harness.model.will(*[ENDLESS_ANSWER] * count, say("1"))
     requests = [each.start_prompt(outputSchema=ENDLESS) for each in slow]
-    harness.model.wait_for_requests(6)
+    harness.model.wait_for_requests(count)
 
     assert neighbour.prompt(outputSchema={"type": "integer"})["output"] == 1
 
