@@ -9,6 +9,7 @@ from base64 import b85encode
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
+from itertools import pairwise
 from string import ascii_lowercase, ascii_uppercase
 from typing import BinaryIO, NamedTuple
 
@@ -26,13 +27,6 @@ _LINE_LENGTHS = f" {ascii_uppercase}{ascii_lowercase}".encode()  # of 1 to 52 by
 class Version(NamedTuple):
     mode: int  # as git writes it
     data: bytes
-
-
-class Span(NamedTuple):
-    """Old lines, and the new lines that stand in their place."""
-
-    old: range
-    new: range
 
 
 def write_patch(
@@ -120,7 +114,7 @@ def _difference(
     elif before != after:
         absent = b"/dev/null"
         yield b"--- %s\n+++ %s\n" % (old_name if old else absent, new_name if new else absent)
-        yield from _hunks(_lines(before), _lines(after))
+        yield from _hunks(_marked(_lines(before), _lines(after)))
 
 
 def _quoted(path: str) -> bytes:
@@ -152,72 +146,67 @@ def _lines(data: bytes) -> list[bytes]:
     return re.findall(rb"[^\n]*\n|[^\n]+", data)  # a lone CR ends no line
 
 
-def _hunks(old: list[bytes], new: list[bytes]) -> Iterator[bytes]:
-    groups: list[list[Span]] = []
-    for span in _differing(old, new):
-        if groups and span.old.start - groups[-1][-1].old.stop <= 2 * CONTEXT:
-            groups[-1].append(span)
-        else:
-            groups.append([span])
-    for spans in groups:
-        first, last = spans[0], spans[-1]
-        lead, trail = min(CONTEXT, first.old.start), min(CONTEXT, len(old) - last.old.stop)
-        yield b"@@ -%s +%s @@\n" % (
-            _extent(first.old.start - lead, last.old.stop + trail),
-            _extent(first.new.start - lead, last.new.stop + trail),
-        )
-        position = first.old.start - lead
-        for span in spans:
-            yield from _marked(b" ", old[position : span.old.start])
-            yield from _marked(b"-", old[span.old.start : span.old.stop])
-            yield from _marked(b"+", new[span.new.start : span.new.stop])
-            position = span.old.stop
-        yield from _marked(b" ", old[position : position + trail])
+def _hunks(marked: list[bytes]) -> Iterator[bytes]:
+    """The lines that differ, with those around them."""
+    spans: list[slice] = []
+    for at, line in enumerate(marked):
+        if not line.startswith(b" "):
+            start = max(at - CONTEXT, 0)
+            if spans and start <= spans[-1].stop:
+                start = spans.pop().start
+            spans.append(slice(start, at + 1 + CONTEXT))
+    added = removed = 0  # by the hunks so far
+    for span in spans:
+        marks = Counter(line[:1] for line in marked[span])
+        old = _extent(span.start - added, marks[b" "] + marks[b"-"])
+        new = _extent(span.start - removed, marks[b" "] + marks[b"+"])
+        yield b"@@ -%s +%s @@\n" % (old, new)
+        for line in marked[span]:
+            yield line if line.endswith(b"\n") else line + b"\n\\ No newline at end of file\n"
+        added, removed = added + marks[b"+"], removed + marks[b"-"]
 
 
-def _extent(start: int, stop: int) -> bytes:
-    return b"%d,%d" % (start + 1 if stop > start else start, stop - start)
+def _extent(start: int, count: int) -> bytes:
+    return b"%d,%d" % (start + 1 if count else start, count)
 
 
-def _marked(mark: bytes, lines: list[bytes]) -> Iterator[bytes]:
-    for line in lines:
-        yield mark + line + (b"" if line.endswith(b"\n") else b"\n\\ No newline at end of file\n")
+def _marked(old: list[bytes], new: list[bytes], depth: int = 8) -> list[bytes]:
+    """Every line, after a space, a minus or a plus.
 
-
-def _differing(old: list[bytes], new: list[bytes], depth: int = 8) -> Iterator[Span]:
-    """A patience diff, since difflib can take minutes on a lock file.
-
-    Lines that occur once on each side are paired, and the gaps between them are compared in turn.
+    A patience diff, since difflib can take minutes on a lock file: both sides are cut at lines
+    that occur once in each, and the pieces are compared in turn.
     """
-    pending = [(range(len(old)), range(len(new)), depth)]
-    while pending:
-        olds, news, depth = pending.pop()
-        while olds and news and old[olds[0]] == new[news[0]]:
-            olds, news = olds[1:], news[1:]
-        while olds and news and old[olds[-1]] == new[news[-1]]:
-            olds, news = olds[:-1], news[:-1]
-        pairs = _paired(old, new, olds, news) if olds and news and depth else []
-        if not pairs:
-            if olds or news:
-                yield Span(olds, news)
-            continue
-        old_stop, new_stop = olds.stop, news.stop
-        for old_at, new_at in [*pairs, (olds.start - 1, news.start - 1)]:
-            pending.append((range(old_at + 1, old_stop), range(new_at + 1, new_stop), depth - 1))
-            old_stop, new_stop = old_at, new_at
+    if old == new:
+        return [b" " + line for line in old]
+    head = _shared_start(old, new)
+    tail = _shared_start(old[head:][::-1], new[head:][::-1])
+    olds, news = old[head : len(old) - tail], new[head : len(new) - tail]
+    marked = [b" " + line for line in old[:head]]
+    if olds and news and depth and (pairs := _paired(olds, news)):
+        cuts = [(0, 0), *pairs, (len(olds), len(news))]
+        for (old_start, new_start), (old_stop, new_stop) in pairwise(cuts):
+            marked += _marked(olds[old_start:old_stop], news[new_start:new_stop], depth - 1)
+    else:
+        marked += [b"-" + line for line in olds] + [b"+" + line for line in news]
+    return marked + [b" " + line for line in old[len(old) - tail :]]
 
 
-def _paired(old: list[bytes], new: list[bytes], olds: range, news: range) -> list[tuple[int, int]]:
-    """The longest run of unique lines that both sides have in the same order, last one first."""
-    old_counts, new_counts = Counter(old[at] for at in olds), Counter(new[at] for at in news)
-    places = {new[at]: at for at in news if new_counts[new[at]] == old_counts[new[at]] == 1}
+def _shared_start(old: list[bytes], new: list[bytes]) -> int:
+    most = min(len(old), len(new))
+    return next((at for at in range(most) if old[at] != new[at]), most)
+
+
+def _paired(old: list[bytes], new: list[bytes]) -> list[tuple[int, int]]:
+    """The places of the longest run of unique lines that both sides have in the same order."""
+    old_counts, new_counts = Counter(old), Counter(new)
+    places = {line: at for at, line in enumerate(new) if new_counts[line] == old_counts[line] == 1}
     ends: list[tuple[int, int]] = []  # the best last pair of a run of each length
     follows: dict[tuple[int, int], tuple[int, int] | None] = {}
-    for pair in ((at, places[old[at]]) for at in olds if old[at] in places):
+    for pair in ((at, places[line]) for at, line in enumerate(old) if line in places):
         length = bisect_left(ends, pair[1], key=lambda end: end[1])
         follows[pair] = ends[length - 1] if length else None
         ends[length : length + 1] = [pair]
     run = ends[-1:]
     while run and (earlier := follows[run[-1]]):
         run.append(earlier)
-    return run
+    return run[::-1]
