@@ -10,8 +10,8 @@ from harness_core.plugins.turns.workspace.tree import (
     MAX_DEPTH,
     UNWATCHED,
     Tree,
-    in_thread,
     source_of,
+    with_tree,
 )
 
 _CLOCK_SLACK_MS = 20  # a file's times come from a coarser clock
@@ -24,7 +24,7 @@ async def remove_doubtful_bytecode(session: Session, named: set[str]) -> None:
     """
     since = (session.log.header.created_at - _CLOCK_SLACK_MS) * 1_000_000
     search = partial(_doubtful, since, (DEPENDENCIES | UNWATCHED) - named)
-    for path in await in_thread(os.path.realpath(session.cwd), search):
+    for path in await with_tree(os.path.realpath(session.cwd), search):
         with suppress(OSError):  # then the session could not have written it
             await session.scope.get(SANDBOX).remove(path)
 

@@ -36,6 +36,18 @@ if [ -z "$branch" ]; then git update-ref --no-deref HEAD "$commit"; exit; fi
 [ "$(git rev-parse -q --verify HEAD)" != "$commit" ] || exit 0
 if [ -n "$commit" ]; then git update-ref "$branch" "$commit"; else git update-ref -d "$branch"; fi
 """
+# Submodules' commits and what a sparse checkout leaves out need not be among the objects.
+_MISSING = """cd "./$1"
+git ls-files -t --stage :/ | grep -v -e '^S' -e '^. 160000' | cut -d' ' -f3 |
+    git cat-file --batch-check | sed -n 's/ missing$//p'
+"""
+_MEND = """cd "./$1"; missing=$(mktemp); trap 'rm "$missing"' EXIT; cat > "$missing"
+git ls-files -z --stage :/ | grep -zFf "$missing" | while IFS= read -rd '' entry; do
+    path=${entry#*$'\t'}
+    [ ! -L "$path" ] && blob=$(git hash-object -w -- "$path") && [[ $entry = *$blob* ]] ||
+        printf '%s\\0' "$path"
+done
+"""
 _LARGE_INDEX = """[ "$(wc -c < "$(git rev-parse --git-path index)")" -gt 500000 ] || exit 0
 git ls-files -z -v --stage --cached --modified
 """
@@ -124,6 +136,11 @@ class Git:
                 saved.git_dir, "git update-ref --no-deref --stdin", stdin=b"".join(lines)
             )
         return sorted(b" ".join(ref) for ref in now.items() - then.items())
+
+    async def mend_index(self, prefix: str) -> list[str]:
+        """Stores again what `git gc` took of the staged files. Returns those that it cannot."""
+        missing = await self._run(_MISSING, prefix)
+        return list(split(await self._run(_MEND, prefix, stdin=missing))) if missing else []
 
     async def conversions(self, paths: list[str]) -> dict[str, str]:
         """The paths that git converts by more than line endings, each with its filter's name."""

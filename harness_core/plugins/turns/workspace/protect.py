@@ -21,8 +21,8 @@ from harness_core.plugins.turns.workspace.tree import (
     Tree,
     entry_of,
     folders_above,
-    in_thread,
     source_of,
+    with_tree,
 )
 
 NAMED_FILES = 20
@@ -85,7 +85,7 @@ class Guard:
     async def objection(
         self, *, check_follows: bool = False, checked: bool = False
     ) -> Unmet | None:
-        offences = await in_thread(
+        offences = await with_tree(
             self._record.root, lambda tree: self._offences(tree, check_follows, checked)
         )
         if not offences:

@@ -35,8 +35,8 @@ from harness_core.plugins.turns.workspace.changed_files import changed_files
 from harness_core.plugins.turns.workspace.git import Git
 from harness_core.plugins.turns.workspace.kept import Kept
 from harness_core.plugins.turns.workspace.record import Change, Record, Recorder
-from harness_core.plugins.turns.workspace.tree import Tree, in_thread
-from sandbox import identity
+from harness_core.plugins.turns.workspace.tree import Tree, with_tree
+from sandbox import identity, in_thread
 
 SECONDS_FOR_DEBTS = 0.5  # after a cancel or a deadline; what takes longer is left to the next turn
 
@@ -137,13 +137,13 @@ class Transaction:
         if not (follows or earlier.protect):
             return None
         self._record, self._recorded = self._new_record(earlier.taken_at), earlier
-        await in_thread(self._root, lambda _: self._read(earlier.file))
+        await in_thread(self._read, earlier.file)
         if follows and options.revert_was_cut_short(turn):
             await self._finish_revert(earlier)
             follows = False
         if earlier.protect:
             guard = protect.Guard(self._record, earlier.protect, ())
-            self._log_debts(self._debts | await in_thread(self._root, guard.debts))
+            self._log_debts(self._debts | await with_tree(self._root, guard.debts))
         return earlier if follows else None
 
     def _open_record(self) -> Recorded | None:
@@ -177,7 +177,7 @@ class Transaction:
             copies = f"{name}.copies" if with_copies else None
             if top := self._record.top:
                 excludes = await self._git.excludes("")
-                await in_thread(top, lambda tree: self._record.note_outer_rules(tree, excludes))
+                await with_tree(top, lambda tree: self._record.note_outer_rules(tree, excludes))
         record = self._record
         if patterns:
             self.guard = protect.Guard(record, patterns, turn.option(options.ALLOW_ADDING) or ())
@@ -191,7 +191,7 @@ class Transaction:
             with self._kept.create(f"{name}.record") as file:
                 record.write(tree, file)
 
-        await in_thread(self._root, take)
+        await with_tree(self._root, take)
         if patterns and not record.protected:
             logger().warning("no file matches `protect` yet", protect=patterns)
         self._recorded = Recorded(
@@ -225,24 +225,24 @@ class Transaction:
             await self._revert()
         elif with_patch or turn.option(options.REPORT_CHANGES):
             with _reported("compare the workspace"):
-                changes = await in_thread(self._root, self._record.changes)
+                changes = await with_tree(self._root, self._record.changes)
             await self._report(changes, with_patch=with_patch)
         if self.guard:
             hurried = turn.cancelled or turn.limit == "timeoutSeconds"
             try:
                 async with asyncio.timeout(SECONDS_FOR_DEBTS if hurried else None):
-                    debts = await in_thread(self._root, partial(self.guard.debts, passed=passed))
+                    debts = await with_tree(self._root, partial(self.guard.debts, passed=passed))
             except OSError:  # such as that timeout
                 return
             self._log_debts(debts)
         self._log.append(Settled())
         await self._log.flush()
-        await in_thread(self._root, lambda _: self._kept.delete_records())
+        await in_thread(self._kept.delete_records)
 
     async def _report(self, changes: list[Change], *, with_patch: bool) -> None:
         turn = self._turn
         if turn.option(options.REPORT_CHANGES):
-            listed = await in_thread(self._root, lambda _: changed_files(self._record, changes))
+            listed = await in_thread(changed_files, self._record, changes)
             turn.plugin_fields["changedFiles"] = listed
             self._log.append(Changes(listed))
         if not with_patch:
@@ -256,7 +256,7 @@ class Transaction:
                 write_patch(tree, self._record, self._git, changes, copies, patch)
 
         with _reported("store the patch, so the files stay as they are"):
-            await in_thread(self._root, write)
+            await with_tree(self._root, write)
         turn.plugin_fields["diffFile"] = path = well_formed(self._kept.path(name))
         self._log.append(Diff(path, turn.plugin_fields.get("attempts", 1)))
 
@@ -269,16 +269,17 @@ class Transaction:
         await remove_doubtful_bytecode(self._turn.session, set())
         record = self._record
         with _reported("compare the workspace"):
-            changes = await in_thread(self._root, lambda tree: unlocked_changes(tree, record))
+            changes = await with_tree(self._root, lambda tree: unlocked_changes(tree, record))
         await self._report(changes, with_patch=True)
         self._log.append(Revert())
         await self._log.flush()
         with _reported("put all the files back"), self._copies() as copies:
-            gone = await in_thread(self._root, lambda tree: put_back(tree, record, changes, copies))
+            gone = await with_tree(self._root, lambda tree: put_back(tree, record, changes, copies))
         refs, after_crash = [], record.taken_at < self._began_at
         with _reported("put git's index and HEAD back"):
-            for repository in record.repositories.values():
+            for prefix, repository in record.repositories.items():
                 refs += await self._git.restore(repository, after_crash=after_crash)
+                gone += [f":{prefix}{path}" for path in await self._git.mend_index(prefix)]
         missed = tuple(map(well_formed, gone))
         self._log.append(Reverted(missed, tuple(ref.decode(errors="replace") for ref in refs)))
         if changes:  # a next attempt hides this with the work, but a cancel may come first

@@ -7,10 +7,13 @@ import os
 import stat
 import sys
 from collections.abc import Callable, Coroutine, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import wait
+from contextlib import closing
 from typing import Any, BinaryIO, TypeVar
 
 import msgspec
+
+from sandbox import in_thread
 
 T = TypeVar("T")
 
@@ -220,14 +223,17 @@ class Tree:
             os.close(self._way.pop()[1])
 
 
-async def in_thread(root: str, work: Callable[[Tree], T]) -> T:
-    """Not in the shared pool, where logs are written. A cancel returns at once, and stops it."""
+async def with_tree(root: str, work: Callable[[Tree], T]) -> T:
+    """Does the work in a thread. A cancel returns at once, and stops it."""
     # After each system call the loop waits this long for a busy thread: by default, 5 ms.
     sys.setswitchinterval(_SWITCH_SECONDS)
-    tree, thread = Tree(root), ThreadPoolExecutor(1)
+    tree = Tree(root)
+
+    def work_and_close() -> T:
+        with closing(tree):
+            return work(tree)
+
     try:
-        return await asyncio.wrap_future(thread.submit(work, tree))
+        return await in_thread(work_and_close)
     finally:
         tree.abandoned = True
-        thread.submit(tree.close)
-        thread.shutdown(wait=False)

@@ -91,3 +91,32 @@ def test_after_git_clean_small_files_come_back_and_the_rest_is_named(harness, sh
     assert result["notRestored"] == [".venv", "dev.db"]
     assert "still gone: .venv, dev.db" in harness.model.last_request.messages[-1].text
     assert Path(result["diffFile"]).read_text() == ""
+
+
+def test_staged_content_that_git_pruned_comes_back_or_is_named(harness, sh):
+    sh(f"{FILES}; {COMMIT}; echo whole > src/a.txt; echo half | tee a.txt 'src/b c'; git add -A")
+    sh("echo more | tee -a a.txt 'src/b c'")
+    prune = "git reset -q --hard; git gc -q --prune=now; echo pruned"
+    harness.model.will(bash(prune), fail(400))
+
+    result = harness.session().failure(revertOnFailure=True).data
+
+    assert harness.model.last_request.tool_results[0].strip() == "pruned"
+    assert sh("git show :src/a.txt; cat a.txt") == "whole\nhalf\nmore\n"
+    assert result["notRestored"] == [":a.txt", ":src/b c"]
+
+
+@pytest.mark.parametrize(
+    "loss",
+    ["rm -rf .git", "git stash clear", "git branch -D side", "git reset -q HEAD^"],
+)
+def test_commits_that_are_lost_for_good_are_an_error(harness, sh, loss):
+    sh(f"{FILES}; {COMMIT}; git branch side $(git commit-tree -m side HEAD^{{tree}})")
+    sh("echo mine > a.txt; git stash -q; git commit -q --allow-empty -m second")
+    prune = "git reflog expire --expire=now HEAD main; git gc -q --prune=now"
+    harness.model.will(bash(f"{loss}; {prune}; echo theirs > a.txt"), fail(400))
+
+    result = harness.session().failure(revertOnFailure=True).data
+
+    assert (result["kind"], "reverted" in result) == ("storage", False)
+    assert harness.read("a.txt").startswith("1\n")
