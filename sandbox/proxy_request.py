@@ -49,7 +49,7 @@ async def serve(client: Stream, users: set[int], policy: Policy, refused: set[st
         except (h11.ProtocolError, ValueError):
             return _answer(client, 400, "this is no request for a proxy")
         except OSError as error:
-            return _answer(client, 502, f"no connection: {error or 'timed out'}")
+            return _answer(client, 502, f"no connection: {str(error) or 'timed out'}")
         with contextlib.closing(server[1]), contextlib.suppress(OSError, h11.ProtocolError):
             if request.method == b"CONNECT":
                 await _tunnel(parser, client, server, target, proxy)

@@ -1,5 +1,6 @@
 """Allowed hosts are reached, through the user's proxy if there is one; the others are named."""
 
+import asyncio
 import base64
 import os
 import shutil
@@ -11,7 +12,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from conformance.model import call, say
-from sandbox import Refusal
+from sandbox import Refusal, proxy_request
 from tests.sandbox.kernels import NOBODY, Kernel
 from tests.sandbox.world import SECRET, python
 
@@ -140,6 +141,13 @@ def test_a_bad_request_is_answered_and_names_no_host(world, server, request_text
     box = world.open(hosts=("*a.test",))
     assert world.ok(through_the_proxy(request_text), box).split()[1] == status
     assert box.refusals() == []
+
+
+def test_a_host_that_never_answers_is_said_to_have_timed_out(world, server, monkeypatch):
+    monkeypatch.setattr(proxy_request, "_OPENING_SECONDS", 0.2)
+    monkeypatch.setattr(proxy_request, "_open", lambda *_: asyncio.Event().wait())
+    box = world.open(hosts=("a.test",), ports=(server.port,))
+    assert world.ok(f"curl --silent a.test:{server.port}", box) == "no connection: timed out"
 
 
 @pytest.mark.parametrize(
