@@ -2,6 +2,7 @@
 
 import os
 import shutil
+from contextlib import suppress
 
 from harness_core.errors import HarnessError
 
@@ -32,5 +33,7 @@ class DiffFile:
                 shutil.copyfileobj(patch, copy)
             os.rename(draft, self._name, src_dir_fd=self._folder, dst_dir_fd=self._folder)
         except OSError as error:
+            with suppress(OSError):
+                os.unlink(draft, dir_fd=self._folder)
             problem = f"cannot write {self._path}: {error.strerror}"
             raise HarnessError("storage", f"{problem}; the patch is in {kept}") from None

@@ -429,3 +429,12 @@ def test_attempts_replay_as_they_ran(harness):
 
     assert harness.cli("run", "--replay", result["sessionId"]).returncode == 0
     assert os.listdir(harness.workspace) == ["right"]
+
+
+def test_a_diff_file_that_cannot_be_written_leaves_no_draft(harness):
+    harness.model.will(bash("mkdir fix.patch"), DONE)
+
+    done = harness.cli("run", "Go.", "--diff", "fix.patch")
+
+    assert done.returncode == 1 and "the patch is in" in done.stderr
+    assert os.listdir(harness.workspace) == ["fix.patch"]
