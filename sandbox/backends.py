@@ -244,6 +244,7 @@ async def probe(policy: Policy) -> Report:
     backend.check(layout)
     gaps = backend.gaps(layout, policy.network)
     name = "landlock" if backend.kind == "namespaces" else backend.kind
-    enforcement: Literal["partial", "full"] = "partial" if gaps else "full"
+    is_partial = set(gaps) - {"no-tmp"}  # a closed /tmp weakens no promise
+    enforcement: Literal["partial", "full"] = "partial" if is_partial else "full"
     tmp, out_of_reach = backend.tmp(layout), backend.out_of_reach(layout)
     return Report(policy.mode, name, enforcement, gaps, tmp, out_of_reach)

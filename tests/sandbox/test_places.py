@@ -70,7 +70,9 @@ def test_a_hosts_pipe_in_a_readable_folder_cannot_be_written(world, in_tmp, mode
             world.sh(f"echo x > {pipe}", box)
             written.append(reader.read())
     assert written == [b"", b"", b"" if mode == "read-only" else b"x\n"]
-    assert "no-tmp" in world.probe(**settings).gaps
+    report = world.probe(**settings)
+    assert "no-tmp" in report.gaps
+    assert (report.enforcement == "full") == (report.gaps == ("no-tmp",))
 
 
 def test_a_pipe_in_tmp_that_is_itself_readable_cannot_be_written(world, in_tmp):
