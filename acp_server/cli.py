@@ -57,6 +57,7 @@ def main() -> NoReturn:
 
     from harness_core.errors import HarnessError
 
+    gc.freeze()  # or the first collection would visit all of them
     gc.enable()
     try:
         status = module.main(arguments)

@@ -10,12 +10,12 @@ from msgspec import Struct
 
 from sandbox import keeper
 from sandbox.keeper import OPEN, Keeper
-from sandbox.layout import PRIVATE_TMP, Layout, Rules
+from sandbox.layout import Layout, Rules
 from sandbox.memory import shared_memory_limit
 from sandbox.owner import Owner
 from sandbox.paths import parents
 from sandbox.policy import Policy, SandboxBroken, SandboxUnavailable
-from sandbox.scratch import scratch_base
+from sandbox.scratch import PRIVATE_TMP, scratch_base
 from sandbox.threads import in_thread
 
 ALLOW_NAMESPACES = (

@@ -17,7 +17,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from sandbox.gitconfig import SharedConfig
-from sandbox.layout import PRIVATE_TMP, Layout
+from sandbox.layout import Layout
 from sandbox.link_tree import LinkTree
 from sandbox.paths import entries, parents, read_small, within, within_any
 from sandbox.toolchains import CACHES, CONFIGS, INSTALLED, MOVED_BY, NPM_CACHE, Cache, on_host
@@ -73,7 +73,7 @@ class Home:
 
     def build(self) -> None:
         layout = self._layout
-        for folder in ("home", "run", PRIVATE_TMP):
+        for folder in ("home", "run"):
             self.tree.make_folder(f"{self._root}/{folder}")
         git = SharedConfig(layout.git, layout.git_settings, layout.hides, self._root)
         self._overrides |= git.variables

@@ -33,7 +33,6 @@ from sandbox.toolchains import shareable_configs, toolchain_paths
 Access = Literal["hide", "read", "guard", "write", "device"]
 Rules = dict[str, Access]
 
-PRIVATE_TMP = "slash-tmp"  # in the session's private folder
 _HOMES = "/home"
 _SHARED = ("/tmp", "/var/tmp", "/run", "/var/run", "/dev")
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")

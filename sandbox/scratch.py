@@ -15,6 +15,7 @@ from sandbox.threads import in_thread
 if TYPE_CHECKING:
     from sandbox.home import Home
 
+PRIVATE_TMP = "slash-tmp"  # where there are mounts, it stands in for /tmp
 _LETTERS = string.ascii_letters + string.digits
 
 
@@ -50,6 +51,7 @@ class Scratch:
             os.mkdir(self.root, 0o700)
             self.created = True
             os.mkdir(self.tmpdir, 0o700)
+            os.mkdir(f"{self.root}/{PRIVATE_TMP}", 0o700)
         except OSError as error:
             raise _unusable(error) from error
 

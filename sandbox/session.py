@@ -148,7 +148,10 @@ class Sandbox:
                 raise SandboxBroken("the sandbox was closed")
             if not (self._keeper and self._keeper.alive):
                 await self._close_keeper()
+                self._environment = {}
                 self._keeper = Keeper(await self._prepare())
+            if not self._environment:  # while the keeper confines itself
+                await self._prepare_commands()
             await self._keeper.ready()
             for port in self._relayed_ports[len(self._relays) :]:
                 from sandbox.relay import open_port
@@ -165,20 +168,17 @@ class Sandbox:
         policy, scratch = self.policy, self._scratch
         arguments = ["--scratch", scratch.root]
         if not policy.confined:
-            await self._create_scratch()
-            self._environment = environment.command_environment(policy, scratch, None)
+            scratch.create()
             return [*arguments, "--cwd", policy.cwd]
         backend = await choose_backend()
         self._layout = layout = await in_thread(Layout, policy, quick=True)
         backend.check(layout)
-        await self._create_scratch()
+        scratch.create()
+        if layout.owner:  # the keeper becomes that user, who gets the folder once it is filled
+            await self._furnish_home()
         if not policy.network:
             users = {os.geteuid(), *([layout.owner.uid] if layout.owner else [])}
             self._proxy = self._proxy or Proxy(policy, users, self._refused_hosts)
-            await self._proxy.start()
-        self._environment = environment.command_environment(policy, scratch, self._proxy)
-        if not (backend.mounts or policy.network):
-            self._environment = environment.WITHOUT_UDP | self._environment
         for folder in policy.hidden:
             with contextlib.suppress(OSError):  # only a folder that exists can be covered
                 os.makedirs(folder, 0o700)
@@ -195,14 +195,23 @@ class Sandbox:
         self._has_private_tmp = plan.tmp is not None
         return arguments + backend.arguments(plan)
 
-    async def _create_scratch(self) -> None:
+    async def _prepare_commands(self) -> None:
+        """Makes what only commands need: their home, their proxy and their variables."""
+        await self._furnish_home()
+        if self._proxy:
+            await self._proxy.start()
+        variables = environment.command_environment(self.policy, self._scratch, self._proxy)
+        if self._proxy and not (await choose_backend()).mounts:
+            variables = environment.WITHOUT_UDP | variables
+        self._environment = variables
+
+    async def _furnish_home(self) -> None:
         """Made for the session's own policy, even if a wider call is the first to need it."""
         from sandbox.home import Home
 
         if self._parent and self._parent.policy.confined:
-            return await self._parent._create_scratch()
-        self._scratch.create()
-        if self.policy.confined:
+            await self._parent._furnish_home()
+        elif self.policy.confined:
             layout = self._layout or await in_thread(Layout, self.policy, quick=True)
             await self._scratch.furnish(Home(self._scratch.root, layout, self.policy.online))
 

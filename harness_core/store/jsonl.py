@@ -30,6 +30,7 @@ class JsonlWriter:
         self.location = path
         self._header = header
         self._fd: int | None = None
+        self._identity: tuple[int, int] | None = None  # of the file that `_fd` holds
         self._length = 0
         self._has_debris = False  # bytes may lie beyond `_length`
         self._unsynced_folders = [os.path.dirname(path)]
@@ -37,6 +38,7 @@ class JsonlWriter:
     def take_over(self, locked_fd: int, length: int) -> None:
         """Carry on an existing log. The next append cuts off whatever follows `length`."""
         self._fd, self._length, self._has_debris = locked_fd, length, True
+        self._identity = identity(locked_fd)
 
     def append(self, events: Sequence[Event]) -> None:
         if self._fd is None:
@@ -60,7 +62,7 @@ class JsonlWriter:
             while written < len(data):
                 written += os.pwrite(fd, view[written:], self._length + written)
             os.fsync(fd)
-            if identity(path) != identity(fd):
+            if identity(path) != self._identity:
                 raise OSError(files.GONE)
         except OSError:
             self._has_debris = True
@@ -81,6 +83,7 @@ class JsonlWriter:
             undo.callback(os.close, fd)
             try:
                 fcntl.flock(fd, fcntl.LOCK_EX)
+                self._identity = identity(fd)
                 self._write(fd, draft, data)
                 os.link(draft, self.location)
                 undo.callback(os.unlink, self.location)
