@@ -12,8 +12,6 @@ from sandbox import keeper
 from sandbox.keeper import OPEN, Keeper
 from sandbox.layout import Layout, Rules
 from sandbox.memory import shared_memory_limit
-from sandbox.owner import Owner
-from sandbox.paths import parents
 from sandbox.policy import Policy, SandboxBroken, SandboxUnavailable
 from sandbox.scratch import PRIVATE_TMP, scratch_base
 from sandbox.threads import in_thread
@@ -45,7 +43,7 @@ class Plan(Struct):
     proxy_port: int = 0  # the same, but only of 127.0.0.1
     detours: dict[str, str] = {}  # path prefix: the folder from which the warden serves it
     tmp: str | None = None  # mounted on /tmp
-    owner: Owner | None = None
+    owner: tuple[int, int] | None = None  # the user and the group that commands run as
     absent_to_all: bool = False  # hidden files look absent to every call, at a cost in speed
 
     @property
@@ -71,15 +69,18 @@ class Backend(Struct, frozen=True):
         return "shared" if layout.access(os.path.realpath("/tmp")) == "write" else "closed"
 
     def plan(self, layout: Layout, scratch: str, policy: Policy, proxy_port: int) -> Plan:
-        rules = layout.grants(scratch) if self.kind == "landlock" else layout.mounts(scratch)
-        plan = Plan(rules, layout.cwd, policy.network, policy.ports, proxy_port, owner=layout.owner)
-        if self.tmp(layout) == "private":
-            plan.tmp = f"{scratch}/{PRIVATE_TMP}"
-            rules[plan.tmp] = "write"  # as a mount point, it cannot be swapped for a link
-        if not self.mounts:
-            plan.absent_to_all = layout.hides_sought_config
+        plan = Plan({}, layout.cwd, policy.network, policy.ports, proxy_port, owner=layout.owner)
+        if self.kind == "landlock":
+            from sandbox.grants import grants, hides_sought_config
+
+            plan.rules, plan.absent_to_all = grants(layout, scratch), hides_sought_config(layout)
             if not layout.shares_shm:
                 plan.detours["/dev/shm/"] = scratch
+        else:
+            plan.rules = layout.mounts(scratch)
+        if self.tmp(layout) == "private":
+            plan.tmp = f"{scratch}/{PRIVATE_TMP}"
+            plan.rules[plan.tmp] = "write"  # as a mount point, it cannot be swapped for a link
         if shared := layout.shared_refs:
             plan.detours[f"{shared}/packed-refs"] = shared
         return plan
@@ -99,7 +100,8 @@ class Backend(Struct, frozen=True):
         if plan.tmp:
             words += ["--tmp", plan.tmp]
         if plan.owner:
-            words += ["--user", str(plan.owner.uid), "--group", str(plan.owner.gid)]
+            user, group = plan.owner
+            words += ["--user", str(user), "--group", str(group)]
         return [*words, *["--namespaces"] * self.mounts, *["--absent-to-all"] * plan.absent_to_all]
 
     def _wrapped(self, plan: Plan, command: list[str]) -> list[str]:
@@ -109,20 +111,8 @@ class Backend(Struct, frozen=True):
             return [*wrappers.bubblewrap(plan.rules, plan.network, plan.tmp), *command, "--seccomp"]
         return [*wrappers.seatbelt(plan.rules, plan.network, plan.open_ports), *command]
 
-    def _closed_to_owner(self, layout: Layout, path: str) -> str | None:
-        """A folder on the way that the owner cannot enter. Under a mount, a hidden one is gone."""
-        assert layout.owner
-        for step in filter(os.path.isdir, (path, *parents(path))):
-            covered = self.mounts and layout.access(step) == "hide"
-            if not covered and not layout.owner.can_enter(step):
-                return step
-        return None
-
     def out_of_reach(self, layout: Layout) -> tuple[str, ...]:
-        if not layout.owner:
-            return ()
-        readable = (path for path, access in layout.rules.items() if access == "read")
-        return tuple(sorted(path for path in readable if self._closed_to_owner(layout, path)))
+        return layout.owner.out_of_reach(layout, self.mounts) if layout.owner else ()
 
     def check(self, layout: Layout) -> None:
         if self.kind == "landlock" and (buried := layout.needs_mount()):
@@ -131,17 +121,8 @@ class Backend(Struct, frozen=True):
                 "and this machine allows no mounts. Use a cwd that does not contain it, or move "
                 f"it. Or: {ALLOW_NAMESPACES}"
             )
-        for path in (layout.cwd, os.path.dirname(scratch_base())) if layout.owner else ():
-            if self.kind in ("bubblewrap", "seatbelt"):
-                cause = f"{self.kind} cannot run commands as that user"
-            elif closed := self._closed_to_owner(layout, path):
-                cause = f"commands run as that user, who cannot enter {closed}"
-            else:
-                continue
-            raise SandboxUnavailable(
-                f"{layout.cwd} belongs to another user, and {cause}. Run acp-harness as the "
-                "folder's owner (in Docker, with --user), or chown it."
-            )
+        if layout.owner:
+            layout.owner.check(layout, self.kind, self.mounts)
 
     def exposed(self, guards: dict[str, str | None]) -> list[str]:
         """Those that this back end cannot protect."""

@@ -11,37 +11,32 @@ file that a path leads to, so a link that a command had planted would otherwise 
 somewhere else.
 
 Back ends take the table in one of two forms. With mounts, each rule is a mount over the one above
-it, and `mounts` lists them. Landlock alone can grant but never take back, so `grants` splits a
+it, and `mounts` lists them. Landlock alone can grant but never take back, so grants.py splits a
 readable folder into the pieces that lie around its hidden parts, and cannot guard at all.
 """
 
-import contextlib
 import os
 import pwd
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from sandbox.gitconfig import Reader, named_paths
-from sandbox.owner import ROOT, other_owner
-from sandbox.paths import entries, links, parents, require_access, within, within_any
+from sandbox.paths import links, parents, require_access, within, within_any
 from sandbox.policy import Policy, SandboxUnavailable
 from sandbox.repository import find_repository
 from sandbox.scratch import scratch_base
 from sandbox.toolchains import shareable_configs, toolchain_paths
 
+if TYPE_CHECKING:
+    from sandbox.owner import Owner
+
 Access = Literal["hide", "read", "guard", "write", "device"]
 Rules = dict[str, Access]
 
-_HOMES = "/home"
 _SHARED = ("/tmp", "/var/tmp", "/run", "/var/run", "/dev")
 _DEVICES = ("/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty")
 _PRIVATE_VARIABLES = ("XDG_CONFIG_HOME", "XDG_DATA_HOME", "XDG_STATE_HOME", "XDG_CACHE_HOME")
-# Tools look for these in each folder above a project, and give up on one that is forbidden.
-_SOUGHT_UPWARDS = (
-    ".yarnrc", ".yarnrc.yml", ".cargo/config.toml", ".cargo/config", ".editorconfig",
-    "package.json", "pyproject.toml", "setup.cfg", "Cargo.toml", "go.work",
-)  # fmt: skip
 
 
 def _real_folders(paths: Iterable[str]) -> list[str]:
@@ -53,7 +48,7 @@ def _holds_any(folder: str, paths: Iterable[str]) -> bool:
     return any(within(path, folder) for path in paths)
 
 
-def _account_home(uid: int) -> str:
+def account_home(uid: int) -> str:
     try:
         home = pwd.getpwuid(uid).pw_dir
         return home if os.stat(home).st_uid == uid else ""  # a daemon's may be /usr/sbin
@@ -61,11 +56,20 @@ def _account_home(uid: int) -> str:
         return ""  # containers run under ids that have no account
 
 
+def _other_owner(workspace: str) -> "Owner | None":
+    status = os.stat(workspace) if os.geteuid() == 0 and os.path.isdir(workspace) else None
+    if not status or status.st_uid == 0:
+        return None
+    from sandbox.owner import Owner
+
+    return Owner(status.st_uid, status.st_gid)
+
+
 class _Host:
     """The part that is the same for every session, and so is worked out once."""
 
     def __init__(self, owners_home: str) -> None:
-        homes = [os.environ.get("HOME", ""), _account_home(os.geteuid()), owners_home]
+        homes = [os.environ.get("HOME", ""), account_home(os.geteuid()), owners_home]
         self.homes = _real_folders(homes)
         self.private = self.homes + _real_folders(os.getenv(n, "") for n in _PRIVATE_VARIABLES)
         temp = (os.environ.get(name, "") for name in ("TMPDIR", "XDG_RUNTIME_DIR"))
@@ -93,8 +97,9 @@ class Layout:
     def __init__(self, policy: Policy) -> None:
         self.cwd = os.path.realpath(policy.cwd)
         self._named_cwd = policy.cwd
-        self.owner = other_owner(self.cwd)
-        host = _host(self._owners_home(), tuple(map(os.environ.get, ("HOME", "PATH", "TMPDIR"))))
+        self.owner = _other_owner(self.cwd)
+        owners_home = self.owner.home(self.cwd) if self.owner else ""
+        host = _host(owners_home, tuple(map(os.environ.get, ("HOME", "PATH", "TMPDIR"))))
         private = host.private + [os.path.realpath(path) for path in policy.hidden]
         self._require_project_folder(policy, private)
         hidden = private + host.shared
@@ -108,7 +113,8 @@ class Layout:
         if self.repository:
             writable += self.repository.writable
         opened = [*self._readable(policy, host, hidden), *writable]
-        self._hide_owners_folders(sparing=opened)
+        if self.owner:
+            self.owner.hide_private_folders(self, sparing=opened)
         self._grant(opened, "read")
         if policy.mode == "workspace-write":
             self._grant(writable, "write")
@@ -123,24 +129,6 @@ class Layout:
             self.watched = [path for path in run_later if self.access(path) == "write"]
         self.named_guards = self._exposed(dict.fromkeys(map(os.path.abspath, policy.unwritable)))
         self.guards = self.git_guards | self.named_guards
-
-    def _owners_home(self) -> str:
-        """Hidden like the server's own, unless it is the workspace, as /app is in some images."""
-        if not self.owner:
-            return ""
-        # In a container, the owner often has no account.
-        home = _account_home(self.owner.uid) or next(iter(self.owner.folders_in(_HOMES)), "")
-        return "" if home and within(os.path.realpath(home), self.cwd) else home
-
-    def _hide_owners_folders(self, sparing: list[str]) -> None:
-        """Those that root could not enter, where they are likely: no search would find all."""
-        if not self.owner:
-            return
-        for place in sorted({os.path.realpath(_HOMES), *parents(self.cwd)}):
-            for folder in self.owner.folders_in(place) if self.access(place) != "hide" else ():
-                with contextlib.suppress(FileNotFoundError):
-                    if not ROOT.can_enter(folder) and not within_any(folder, sparing):
-                        self.rules[folder] = "hide"
 
     def _require_project_folder(self, policy: Policy, private: list[str]) -> None:
         opened_on_purpose = self.cwd in self._real_targets([*policy.readable, *policy.writable])
@@ -198,13 +186,6 @@ class Layout:
     @property
     def shares_shm(self) -> bool:
         return self.access("/dev/shm") == "write"
-
-    @property
-    def hides_sought_config(self) -> bool:
-        """Whether a tool that searches upwards from the workspace would meet a hidden file."""
-        folders = (folder for folder in parents(self.cwd) if self.access(folder) == "hide")
-        files = (f"{folder}/{name}" for folder in folders for name in _SOUGHT_UPWARDS)
-        return any(os.path.isfile(file) and self.access(file) == "hide" for file in files)
 
     @property
     def hides_tmp(self) -> bool:
@@ -266,32 +247,13 @@ class Layout:
         for path, access in rules.items():
             if access == "write" and any(rules.get(step) == "guard" for step in parents(path)):
                 rules[path] = "guard"
-        return dict(sorted((rules | _essentials(scratch)).items()))
-
-    def grants(self, scratch: str) -> Rules:
-        """Rules for Landlock alone, which can only add: a tree with a hole is granted in pieces."""
-        hidden = [path for path, access in self.rules.items() if access == "hide"]
-        rules: Rules = {"/dev/ptmx": "device", "/dev/pts": "device"}
-        for path, access in self.rules.items():
-            if access != "hide":
-                rules |= dict.fromkeys(_around(path, hidden if access == "read" else []), access)
-        return rules | _essentials(scratch)
+        return dict(sorted((rules | essentials(scratch)).items()))
 
 
 def _entry_of_tmp(path: str) -> str:
     return "/".join(path.split("/")[:3])
 
 
-def _essentials(scratch: str) -> Rules:
+def essentials(scratch: str) -> Rules:
     rules: Rules = dict.fromkeys(_DEVICES, "device")
     return rules | {scratch: "write"}
-
-
-def _around(path: str, holes: list[str]) -> Iterator[str]:
-    """The largest pieces of `path` that hold none of the holes."""
-    holes = [hole for hole in holes if within(hole, path)]
-    if not holes:
-        yield path
-    elif path not in holes:
-        for entry in entries(path):
-            yield from _around(entry.path, holes)

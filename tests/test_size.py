@@ -4,8 +4,6 @@ import re
 import subprocess
 from pathlib import Path
 
-import pytest
-
 from conformance.model import bash, say
 
 ROOT = Path(__file__).parents[1]
@@ -21,11 +19,9 @@ def test_the_core_is_under_2000_lines():
     assert lines_in([core / "kernel.py", *core.glob("agent/*.py"), *core.glob("log/*.py")]) < 2_000
 
 
-@pytest.mark.parametrize(
-    ("steps", "budget"), [([], 10_000), ([bash("echo hi")], 10_750)], ids=["answer", "command"]
-)
-def test_a_run_imports_no_more_of_our_lines_than_its_budget(harness, steps, budget):
-    harness.model.will(*steps, say("Done."))
+def test_a_run_with_a_command_imports_under_10000_of_our_lines(harness):
+    subprocess.run(["git", "init", "--quiet", harness.workspace], check=True)
+    harness.model.will(bash("echo hi"), say("Done."))
 
     done = subprocess.run(
         [harness.executable, "run", "--quiet", "Go."],
@@ -37,7 +33,7 @@ def test_a_run_imports_no_more_of_our_lines_than_its_budget(harness, steps, budg
     )
 
     modules = re.findall(r"import '((?:acp_server|harness_core|sandbox)[\w.]*)'", done.stderr)
-    assert "harness_core.providers.chat" in modules  # which is among the last to load
+    assert "sandbox.running" in modules  # which is among the last to load
     paths = {ROOT / module.replace(".", "/") for module in modules}
     files = [path / "__init__.py" if path.is_dir() else path.with_suffix(".py") for path in paths]
-    assert lines_in(files) < budget
+    assert lines_in(files) < 10_000

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -13,7 +14,7 @@ from harness_core.api import HarnessError
 from harness_core.providers import routes
 from harness_core.providers.config import Config
 from harness_core.providers.formats import Format
-from harness_core.providers.network import Url, parse_url, proxy_for
+from harness_core.providers.network import Url, parse_url
 from harness_core.providers.transport import DirectTransport, Response
 
 if TYPE_CHECKING:
@@ -61,7 +62,7 @@ class Endpoint:
         for value in self._custom.values():  # also without a scheme such as "Bearer"
             self._secrets |= {value, value.rpartition(" ")[2]}
         self.label = f"{provider} at {url.origin}{path}"
-        if proxy := proxy_for(url):
+        if proxy := _proxy_for(url):
             self.label += f" (through the proxy {proxy.origin})"
             self._secrets.update(_credentials(proxy))
         self._transport = _transport_to(url, proxy, config)
@@ -121,6 +122,14 @@ class Endpoint:
 
     async def aclose(self) -> None:
         await self._transport.aclose()
+
+
+def _proxy_for(url: Url) -> Url | None:
+    if not any(name.lower().endswith("_proxy") for name in os.environ):
+        return None
+    from harness_core.providers.proxy_variables import proxy_for
+
+    return proxy_for(url)
 
 
 def _transport_to(

@@ -2,8 +2,7 @@ import json
 import tracemalloc
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from acp_server.wire.framing import MAX_INCOMING
 from acp_server.wire.jsonrpc import Connection

@@ -8,8 +8,7 @@ import stat
 import subprocess
 from itertools import count
 
-from hypothesis import HealthCheck, Phase, example, given, settings
-from hypothesis import strategies as st
+from hypothesis import HealthCheck, Phase, example, given, settings, strategies as st
 
 from conformance.model import bash, fail
 from harness_core.plugins.turns.workspace.ignores import Ignores
