@@ -1,12 +1,13 @@
 """Work on the descriptors that a keeper hands back: inline when small, in a thread when large."""
 
 import asyncio
-import contextlib
 import errno
 import os
 import stat
 from collections.abc import Callable
 from typing import TypeVar
+
+from sandbox.threads import in_thread
 
 INLINE_BYTES = 1 << 18
 
@@ -23,23 +24,8 @@ async def consume(fd: int, use: Callable[[int], T]) -> T:
             os.close(fd)
 
     if os.fstat(fd).st_size > INLINE_BYTES:
-        return await asyncio.shield(asyncio.to_thread(use_and_close))
+        return await asyncio.shield(in_thread(use_and_close))
     return use_and_close()
-
-
-def copy_attributes(old: int, new: int) -> None:
-    """Extended attributes and access lists, as far as the system has them and allows it."""
-    if not hasattr(os, "listxattr"):
-        return
-    with contextlib.suppress(OSError):  # the folder's default list may have given it one
-        os.removexattr(new, "system.posix_acl_access")
-    try:
-        names = set(os.listxattr(old))
-    except OSError:  # this file system has none
-        return
-    for name in names - {"security.capability"}:  # which any write takes away
-        with contextlib.suppress(PermissionError):  # such as a label that only the system sets
-            os.setxattr(new, name, os.getxattr(old, name))
 
 
 def read_whole(fd: int, path: str, limit: int) -> bytes:

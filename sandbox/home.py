@@ -8,9 +8,7 @@ A store is a cache that its tool also builds from. Where one is not mirrored, a 
 tool at the host's, until the session can download; from then on it has an empty one of its own.
 """
 
-import base64
 import os
-import re
 import sys
 from collections import deque
 from functools import cached_property
@@ -19,7 +17,7 @@ from typing import NamedTuple
 from sandbox.gitconfig import SharedConfig
 from sandbox.layout import Layout
 from sandbox.link_tree import LinkTree
-from sandbox.paths import entries, parents, read_small, within, within_any
+from sandbox.paths import entries, parents, within, within_any
 from sandbox.toolchains import CACHES, CONFIGS, INSTALLED, MOVED_BY, NPM_CACHE, Cache, on_host
 
 _WRITABLE = (
@@ -38,7 +36,6 @@ _PRIVATE_FOLDERS = {
 _GRADLE_CACHE = ".gradle/caches/modules-2"  # Gradle takes it as a second cache, beside its own
 _PNPM_LOCK = "pnpm-lock.yaml"
 _SEARCHED_FOLDERS = 200
-_MAX_LOCK_BYTES = 16 << 20
 
 
 class _Store(NamedTuple):
@@ -89,7 +86,11 @@ class Home:
 
     def variables(self, online: bool, real_home: bool) -> dict[str, str]:
         """Unlike `defaults`, these replace the user's, and change once the session downloads."""
-        found = self._overrides | self._pnpm_variables(online)
+        found = dict(self._overrides)
+        if self._pnpm_project:
+            from sandbox.node_stores import pnpm_variables
+
+            found |= pnpm_variables(self._pnpm_project, online, self._is_writable)
         if real_home or self._users_is_writable:
             found["HOME"] = os.path.expanduser("~")
             found["GIT_CONFIG_GLOBAL"] = f"{self._root}/gitconfig"
@@ -150,7 +151,9 @@ class Home:
         if self._is_writable(host) or within(host, self._layout.cwd):
             self._share(cache.path, host)
         elif wanted and cache is NPM_CACHE:
-            self._link_npm_packages(host)
+            from sandbox.node_stores import link_npm_packages
+
+            link_npm_packages(self.tree, self._projects[cache.project], host, self.path)
         elif wanted:
             path = self._place(cache.path)
             if not self.tree.mirror(host, path, cache.whole, self._layout.hides) and store:
@@ -158,16 +161,6 @@ class Home:
         elif store:
             self._share(cache.path, host)
             self._unmirrored.add(store)
-
-    def _link_npm_packages(self, host: str) -> None:
-        """`npm ci` empties node_modules first, and must find these. The whole cache can be vast."""
-        lock = f"{self._projects[NPM_CACHE.project]}/{NPM_CACHE.project}"
-        text = read_small(lock, _MAX_LOCK_BYTES)
-        for encoded in re.findall(r'"sha512-([A-Za-z0-9+/]{86}==)"', text):
-            digest = base64.b64decode(encoded).hex()
-            name = f"sha512/{digest[:2]}/{digest[2:4]}/{digest[4:]}"
-            if os.path.exists(f"{host}/{name}"):
-                self.tree.link(f"{host}/{name}", f"{self.path}/{NPM_CACHE.path}/{name}")
 
     def _name_folders(self, held: dict[str, str]) -> None:
         # What a toolchain makes, such as a venv, must name a path that outlasts the session.
@@ -185,23 +178,6 @@ class Home:
             self._overrides["GOPATH"] = f"{self.path}/go:{os.environ['GOPATH']}"
         if ".local/share/pnpm" in held or os.path.exists(f"{self._layout.cwd}/{_PNPM_LOCK}"):
             self._pnpm_project = self._projects.get(_PNPM_LOCK)
-
-    def _pnpm_variables(self, online: bool) -> dict[str, str]:
-        """pnpm empties a `node_modules` that was made from any store but the one it is given."""
-        if not self._pnpm_project:
-            return {}
-        modules = f"{self._pnpm_project}/node_modules"
-        record = read_small(f"{modules}/.modules.yaml")
-        made_from = re.search(r'storeDir"?: "?(/.{1,999})/v\d+', record)
-        store = made_from[1] if made_from else on_host(".local/share/pnpm/store")
-        frozen = not self._is_writable(store)
-        if frozen and (online or not (made_from or os.path.isdir(store))):
-            store, frozen = f"{modules}/.pnpm-store", False
-        return {
-            "npm_config_store_dir": store,  # up to pnpm 10
-            "pnpm_config_store_dir": store,
-            "pnpm_config_frozen_store": str(frozen).lower(),
-        }
 
     def _is_writable(self, host: str) -> bool:
         return self._layout.access(os.path.realpath(host)) == "write"

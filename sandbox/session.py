@@ -15,20 +15,9 @@ from typing import TYPE_CHECKING
 
 from sandbox import environment
 from sandbox.backends import choose_backend
-from sandbox.denials import ReadOnlyFile, Refusal
+from sandbox.denials import Refusal
 from sandbox.guards import Watch
-from sandbox.keeper import (
-    DISCARD,
-    MERGE_STDERR,
-    OPEN,
-    PIPE_STDIN,
-    PUBLISH,
-    REMOVE,
-    SPAWN,
-    STAGE,
-    Keeper,
-    Reply,
-)
+from sandbox.keeper import MERGE_STDERR, OPEN, PIPE_STDIN, REMOVE, SPAWN, Keeper, Reply
 from sandbox.layout import Layout
 from sandbox.paths import resolve, within
 from sandbox.policy import Policy, SandboxBroken
@@ -338,27 +327,6 @@ class Sandbox:
 
     async def write_file(self, path: str, data: bytes) -> os.stat_result:
         """Replaces the file in one step, keeping its mode, its attributes and links to it."""
-        from sandbox.descriptors import INLINE_BYTES, copy_attributes
+        from sandbox.drafts import replace_file
 
-        draft = f".acp-{os.urandom(6).hex()}.tmp"
-        keeper = await self._connect()
-        try:
-            with open((await self._ask(STAGE, path, draft)).fds[0], "wb") as file:
-                if len(data) > INLINE_BYTES:
-                    await in_thread(file.write, data)
-                else:
-                    file.write(data)
-                file.flush()
-                with (
-                    contextlib.suppress(FileNotFoundError, PermissionError),  # new, or unreadable
-                    open(await self.open(path, os.O_RDONLY), "rb", 0) as old,
-                ):
-                    copy_attributes(old.fileno(), file.fileno())
-                await self._ask(PUBLISH, path, draft)
-                return os.fstat(file.fileno())
-        except BaseException as error:
-            if "\0" not in path:
-                keeper.tell(DISCARD, path, draft)
-            if isinstance(error, OSError) and error.errno == errno.ETXTBSY:
-                raise ReadOnlyFile(errno.EACCES, "The file is read-only", path) from None
-            raise
+        return await replace_file(await self._connect(), self._ask, path, data)
