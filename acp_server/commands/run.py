@@ -16,13 +16,12 @@ from acp_server.cli import BAD_USAGE, INTERRUPTED
 from acp_server.signals import on_ending_signals
 from acp_server.wire.framing import MAX_INCOMING, encode
 from acp_server.wire.stdio import StderrRelay, claim_stdio
-from harness_core.agent.seams import ARCHIVE, STORED
+from harness_core.agent.seams import STORED
 from harness_core.agent.session import Session, SessionSpec, open_session
 from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
 from harness_core.log import events
-from harness_core.profiles.rows import Row
 from harness_core.text import harmless, one_line, parse_json, well_formed
 
 PROFILE = "headless"
@@ -120,7 +119,9 @@ def _perform(arguments: argparse.Namespace, input_fd: int, output_fd: int) -> En
         problem = "--replay repeats the recorded tasks with their options"
         raise HarnessError("invalid", f"{problem}; give it no task, check or limit")
     else:
-        _set_up_replay(rows)
+        from acp_server.from_log import set_up_replay
+
+        set_up_replay(rows)
         task = ""
     root = options.start(arguments, rows)
     if not arguments.quiet:
@@ -167,41 +168,18 @@ async def _in_loop(
 
 
 def _spec(root: Scope, arguments: argparse.Namespace) -> SessionSpec:
-    cwd = None if arguments.cwd is None else options.absolute(arguments.cwd)
-    name = arguments.fork if arguments.resume is None else arguments.resume
-    if name is None:
-        return SessionSpec(cwd or os.getcwd())
-    from harness_core.agent.past import finished_turns, spec_for
+    if arguments.resume is None and arguments.fork is None:
+        return SessionSpec(options.absolute(arguments.cwd or "."))
+    from acp_server.from_log import continued
 
-    if arguments.resume is None:
-        past = finished_turns(root.get(ARCHIVE).read(name), arguments.at_turn)
-    else:
-        past = root.get(ARCHIVE).resume(name)
-    return spec_for(root, past, cwd=cwd, sandbox_given=_sandbox_given(arguments))
-
-
-def _set_up_replay(rows: dict[str, Row]) -> None:
-    """A replay needs no provider and no key, and its commands must still get none."""
-    from harness_core.providers.routes import secret_variables
-
-    row, keys = rows["provider"], secret_variables()
-    row.plugin, row.config, row.settings = "harness_core.plugins.replay", {"secret_env": keys}, []
-    rows.pop("compaction", None)  # the replies are fixed, whatever the model would see
-    if "approval" in rows:  # the replay plays the recorded parent too, and refuses
-        rows["approval"].config = {"policy": "ask"}
+    return continued(root, arguments)
 
 
 async def _replay(root: Scope, arguments: argparse.Namespace, setup: str | None) -> Ending:
-    from harness_core.plugins.replay import replay
+    from acp_server.from_log import replayed
 
-    cwd = options.absolute(arguments.cwd or ".")
-    sandbox_given = _sandbox_given(arguments)
-    outcome = await replay(root, arguments.replay, cwd, sandbox_given=sandbox_given, setup=setup)
+    outcome = await replayed(root, arguments, setup)
     return Ending(FAILED if outcome.difference else 0, msgspec.to_builtins(outcome), str(outcome))
-
-
-def _sandbox_given(arguments: argparse.Namespace) -> bool:
-    return options.SANDBOX_MODE.read(arguments) is not None
 
 
 def _task(given: str | None, input_fd: int) -> str:
