@@ -155,8 +155,10 @@ class Home:
 
             link_npm_packages(self.tree, self._projects[cache.project], host, self.path)
         elif wanted:
+            from sandbox.mirror import mirror
+
             path = self._place(cache.path)
-            if not self.tree.mirror(host, path, cache.whole, self._layout.hides) and store:
+            if not mirror(self.tree, host, path, cache.whole, self._layout.hides) and store:
                 self._unmirrored.add(store)  # offline, what a mirror lacks would fail the build
         elif store:
             self._share(cache.path, host)
