@@ -29,7 +29,10 @@ class Proxy:
         self._connections: set[asyncio.Task[None]] = set()
 
     async def start(self) -> None:
-        self._server = self._server or await asyncio.start_server(self._accept, sock=self._listener)
+        self._server = self._server or await asyncio.start_server(
+            self._accept, sock=self._listener, start_serving=False
+        )
+        await self._server.start_serving()  # a cancel in here must not lose the server
 
     def close(self) -> None:
         (self._server or self._listener).close()

@@ -30,7 +30,7 @@ async def join(one: Stream, other: Stream) -> None:
         await asyncio.gather(copy(one[0], other[1]), copy(other[0], one[1]))
 
 
-async def open_port(keeper: Keeper, port: int) -> asyncio.Server:
+async def open_port(keeper: Keeper, port: int, relays: list[asyncio.Server]) -> None:
     """A socket belongs to the network in which it was made, so the keeper makes the listener."""
     to_this_port: set[asyncio.Task[None]] = set()
 
@@ -54,4 +54,5 @@ async def open_port(keeper: Keeper, port: int) -> asyncio.Server:
     except OSError:  # a kernel without IPv6
         listener = socket.socket(fileno=(await keeper.ask(SOCKET, first=socket.AF_INET)).fds[0])
     listener.bind(("", port))  # that network has only a loopback
-    return await asyncio.start_server(accept, sock=listener)
+    relays.append(await asyncio.start_server(accept, sock=listener, start_serving=False))
+    await relays[-1].start_serving()  # a cancel in here must not lose the server

@@ -145,7 +145,7 @@ class Sandbox:
             for port in self._relayed_ports[len(self._relays) :]:
                 from sandbox.relay import open_port
 
-                self._relays.append(await open_port(self._keeper, port))
+                await open_port(self._keeper, port, self._relays)
             if self._stand_ins:
                 self._watch.add(self._stand_ins.renew())
             return self._keeper

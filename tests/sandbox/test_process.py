@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections.abc import Coroutine
 
 import psutil
 import pytest
@@ -100,6 +101,54 @@ def test_cancelling_at_any_moment_leaves_no_process_or_descriptor(world):
     for turns in range(24):
         world.do(cancel_after(turns))
     eventually(lambda: psutil.Process().num_fds() <= before)
+
+
+class CancelledAt(Coroutine):
+    """Cancels its task at one of the places where the coroutine waits, counted from 0."""
+
+    def __init__(self, step, coroutine):
+        self.steps_left, self.coroutine = step, coroutine
+
+    def send(self, value):
+        awaited = self.coroutine.send(value)
+        if self.steps_left == 0:
+            asyncio.current_task().cancel()
+        self.steps_left -= 1
+        return awaited
+
+    def throw(self, error):
+        return self.coroutine.throw(error)
+
+    def __await__(self):
+        raise NotImplementedError
+
+
+@everywhere
+@pytest.mark.parametrize("then", ["used again", "closed"])
+def test_a_cancel_at_each_step_of_the_start_spoils_no_sandbox(world, then):
+    async def cancel_at(step):
+        """Returns whether the start had that many steps."""
+        sandbox = world.open()
+        try:
+            await asyncio.create_task(CancelledAt(step, sandbox.spawn(["true"], stdin=True)))
+            return False
+        except asyncio.CancelledError:
+            return True
+        finally:
+            if then == "used again":
+                await sandbox.stat(".")
+            await sandbox.aclose()
+
+    def watched():
+        return set(asyncio.get_running_loop()._selector.get_map())
+
+    world.probe()
+    eventually(lambda: not psutil.Process().children())
+    before, step = world.call(watched), 0
+    while world.do(cancel_at(step)):
+        assert world.call(watched) == before  # or the next socket of that number is never heard
+        step += 1
+    assert step > 2
 
 
 def test_a_flood_keeps_its_end_and_all_of_it_is_passed_on(world):
