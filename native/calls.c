@@ -117,12 +117,14 @@ int services_for(const struct options *options, int landlock_abi) {
     if (!options->landlock || !options->memory_is_readable) return 0;
     int services = options->detour_count ? DETOURS : 0;
     if (landlock_abi < 9) services |= UNIX_SOCKETS;
+    if (!options->kernel_bounds_segments) services |= SEGMENTS;
     if (options->namespaces) return services;
     if (!options->network) services |= LOCALHOST;
     if (options->absent_to_all) services |= ABSENT_TO_ALL;
-    return services | ABSENT_TO_ACCESS | SEGMENTS | SCHEDULING;
+    return services | ABSENT_TO_ACCESS | SCHEDULING;
 }
 
+/* Whatever its manual says, the call gives the bytes before an unmapped page. Paths rely on it. */
 ssize_t read_argument(const Call *call, int argument, void *buffer, size_t size) {
     struct iovec ours = {buffer, size};
     struct iovec theirs = {(void *)(uintptr_t)call->data.args[argument], size};

@@ -74,6 +74,7 @@ struct options {
     gid_t group;
     bool absent_to_all; /* see detours.c */
     bool memory_is_readable; /* the commands', to the warden */
+    bool kernel_bounds_segments; /* of System V memory, to `shared_memory` */
     bool namespaces, landlock, seccomp, network;
     bool wrapped; /* already started by a warden, through `wrapper` */
     char **wrapper;
@@ -105,7 +106,7 @@ int finish_file(const char *path, const char *draft_name, bool publish);
 
 #ifdef __linux__
 /* mounts.c */
-void enter_namespaces(const struct options *options);
+void enter_namespaces(struct options *options);
 void build_mounts(const struct options *options);
 void remove_tmp_mounts(const struct options *options);
 bool guard_is_lost(const struct rule *rule);

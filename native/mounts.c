@@ -26,7 +26,7 @@ static void raise_loopback(void) {
 }
 
 /* Run by the warden. Its next child is the first process of the new PID namespace. */
-void enter_namespaces(const struct options *options) {
+void enter_namespaces(struct options *options) {
     unsigned user = geteuid(), group = getegid();
     int kinds = CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWIPC;
     must(unshare(kinds | (options->network ? 0 : CLONE_NEWNET)), "create namespaces");
@@ -35,10 +35,10 @@ void enter_namespaces(const struct options *options) {
     map_to_itself("/proc/self/gid_map", group);
     must(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make mounts private");
     if (!options->network) raise_loopback();
-    /* Older kernels let only the host's root set this limit on System V memory. */
+    /* Only root may set this limit on System V memory. For other users, owned.c keeps it. */
     char pages[32];
     snprintf(pages, sizeof pages, "%zu", options->shared_memory / (size_t)getpagesize());
-    write_text("/proc/sys/kernel/shmall", pages);
+    options->kernel_bounds_segments = write_text("/proc/sys/kernel/shmall", pages) >= 0;
 }
 
 static void restrict_mount(int fd, const char *path, int flags, uint64_t attributes) {

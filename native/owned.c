@@ -1,6 +1,8 @@
 /* Without namespaces, System V memory and processes are named by numbers that all share. The
  * warden lets a call go on only if its number names one of the session's own. Such a number is
  * passed in a register, so it cannot change once the warden has seen it.
+ *
+ * The warden also bounds System V memory, which with namespaces the kernel does only for root.
  */
 #include "calls.h"
 

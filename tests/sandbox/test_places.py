@@ -12,6 +12,7 @@ from tests.sandbox.kernels import NOBODY, Kernel
 from tests.sandbox.world import SECRET, python
 
 DOCKER, OLD_DOCKER = Kernel(refuses="unshare"), Kernel(2, "unshare", user=os.geteuid() == 0)
+ORDINARY = Kernel(user=os.geteuid() == 0)
 with_mounts = pytest.mark.parametrize("kernel", [Kernel(), Kernel(abi=0)], ids=str)
 with_landlock = pytest.mark.parametrize("kernel", [Kernel(), DOCKER, OLD_DOCKER], ids=str)
 as_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
@@ -133,7 +134,7 @@ KEY, CREATE, EXCLUSIVE, REMOVE = 4711, 0o1600, 0o2000, 0
 """
 
 
-@with_landlock
+@pytest.mark.parametrize("kernel", [Kernel(), ORDINARY, DOCKER, OLD_DOCKER], ids=str)
 def test_system_v_memory_is_shared_within_a_session_and_ends_with_it(world):
     def run(code, sandbox=None):
         return world.ok(python(SEGMENTS + code), sandbox)
@@ -166,7 +167,7 @@ print(id)"""
     assert not left
 
 
-@with_landlock
+@pytest.mark.parametrize("kernel", [Kernel(), ORDINARY, DOCKER, OLD_DOCKER], ids=str)
 def test_shared_memory_is_bounded(world, monkeypatch):
     monkeypatch.setattr(backends, "shared_memory_limit", lambda: 1 << 20)
     code = "assert c.shmget(0, 600_000, CREATE) >= 0 > c.shmget(0, 600_000, CREATE)"
