@@ -24,7 +24,8 @@ GAPS = {
     "no-udp": "UDP carries nothing, not even on localhost, and SO_REUSEPORT does nothing. Allow "
     "user namespaces, or pass --network, which opens the whole network.",
     "no-tmp": "Commands cannot write to /tmp, only to $TMPDIR. Allow user namespaces and keep "
-    "what commands may only read out of /tmp; or pass --writable /tmp, which shares the host's.",
+    "what commands may only read out of /tmp; or, in workspace-write, pass --writable /tmp, which "
+    "shares the host's.",
     "no-message-queues": "Commands get no message queues and no System V semaphores. Allow user "
     "namespaces.",
     "no-root-toolchains": "Commands run as the workspace's owner, who cannot reach some "

@@ -25,6 +25,7 @@ _WORD = r"""[^\s'"`‘’:;,()]+"""  # noqa: RUF001
 _EXAMINED_CHARACTERS, _EXAMINED_LINES = 8000, 20
 _PRIVATE_HOME = r"^/\w+/home(?=/)"  # below the folder of all sessions' private folders
 _NETWORK = Refusal("network access", "--network")
+_WIDER_MODE = "--sandbox workspace-write"
 
 
 def infer_refusal(output: str, policy: Policy, layout: Layout) -> Refusal | None:
@@ -42,22 +43,21 @@ def infer_refusal(output: str, policy: Policy, layout: Layout) -> Refusal | None
         words = re.findall(_WORD, line.replace("\0", ""))
         paths = [word for word in words if "/" in word and not word.startswith("//")]
         for path in reversed(paths[-4:]):
-            if refusal := _of_path(path, refused, layout):
+            if refusal := _of_path(path, refused, policy, layout):
                 return refusal
-    if re.search(r"(?i)read-only file system|\bEROFS\b", output):
+    read_only = policy.mode == "read-only"
+    if not read_only and re.search(r"(?i)read-only file system|\bEROFS\b", output):
         return Refusal("a write outside the writable folders", "--writable DIR")
     if not re.search(_REFUSED, output):
         return None
     if "SemLock" in output:
-        return Refusal("shared memory in /dev/shm", "--writable /dev/shm")
+        return Refusal("shared memory in /dev/shm", _to_write("/dev/shm", policy))
     if "socket.py" in output:
         return socket
-    if policy.mode == "read-only":
-        return Refusal("a write in read-only mode", "--sandbox workspace-write")
-    return None
+    return Refusal("a write in read-only mode", _WIDER_MODE) if read_only else None
 
 
-def _of_path(path: str, refused: bool, layout: Layout) -> Refusal | None:
+def _of_path(path: str, refused: bool, policy: Policy, layout: Layout) -> Refusal | None:
     real = resolve(layout.cwd, os.path.expanduser(path))
     if within(real, scratch_base()):
         path = re.sub(_PRIVATE_HOME, "~", real.removeprefix(scratch_base()))
@@ -65,24 +65,31 @@ def _of_path(path: str, refused: bool, layout: Layout) -> Refusal | None:
             return None
         real = resolve("/", os.path.expanduser(path))
         if refused:
-            return _of_write(path, real)
+            return _of_write(path, real, policy, layout)
     access = layout.access(real)
     if os.path.dirname(real) == "/tmp":
         if not refused:
             return None  # more likely a file that the command forgot to make
         if access == "hide":
-            return Refusal(f"access to {path}, which is not in $TMPDIR", "--writable /tmp")
+            return Refusal(f"access to {path}, which is not in $TMPDIR", _to_write("/tmp", policy))
     if access == "hide":
         # Whether it exists is not looked up, or a command could ask that of any hidden path.
-        option = f"--readable {real}" + (" or --writable" if refused else "")
+        option = f"--readable {real}" + (f" or {_to_write('DIR', policy)}" if refused else "")
         return Refusal(f"access to {path}, which is in a hidden folder", option)
     if refused and within_any(real, layout.guards):
         return Refusal(f"a change to {path}, which is protected")
     if refused and access != "write" and not within_any(real, ["/usr/bin", "/bin"]):
-        return _of_write(path, real)
+        return _of_write(path, real, policy, layout)
     return None
 
 
-def _of_write(path: str, real: str) -> Refusal:
-    option = f"--writable {os.path.dirname(real)}"
+def _of_write(path: str, real: str, policy: Policy, layout: Layout) -> Refusal:
+    if policy.mode == "read-only" and within_any(real, layout.writable):
+        return Refusal(f"a write to {path} in read-only mode", _WIDER_MODE)
+    option = _to_write(os.path.dirname(real), policy)
     return Refusal(f"a write to {path}, which is outside the writable folders", option)
+
+
+def _to_write(folder: str, policy: Policy) -> str:
+    option = f"--writable {folder}"
+    return f"{_WIDER_MODE} {option}" if policy.mode == "read-only" else option

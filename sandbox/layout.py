@@ -109,15 +109,15 @@ class Layout:
 
         self.rules: Rules = dict.fromkeys([*hidden, scratch_base()], "hide")
         self.rules["/"] = "read"
-        writable = [self.cwd, *self._real_targets(policy.writable)]
+        self.writable = [self.cwd, *self._real_targets(policy.writable)]  # if the mode allows
         if self.repository:
-            writable += self.repository.writable
-        opened = [*self._readable(policy, host, hidden), *writable]
+            self.writable += self.repository.writable
+        opened = [*self._readable(policy, host, hidden), *self.writable]
         if self.owner:
             self.owner.hide_private_folders(self, sparing=opened)
         self._grant(opened, "read")
         if policy.mode == "workspace-write":
-            self._grant(writable, "write")
+            self._grant(self.writable, "write")
 
         self.git_guards: dict[str, str | None] = {}
         self.watched: list[str] = []

@@ -1,10 +1,13 @@
 """`acp-harness sandbox -- COMMAND`."""
 
+import re
 import select
 import signal
 import socket
 import subprocess
 import time
+
+import pytest
 
 from tests.sandbox.world import SECRET, eventually, sleepers, unique_seconds
 
@@ -41,6 +44,18 @@ def test_a_denial_is_explained_and_each_option_lifts_its_own(harness):
         "the sandbox probably denied"
         in harness.cli("sandbox", "--", "cat", outside / "file").stderr
     )
+
+
+@pytest.mark.parametrize("target", ["new", "./new", "../outside/new"])
+def test_in_read_only_mode_the_options_that_a_denial_names_lift_it(harness, target):
+    (outside := harness.root / "outside").mkdir()
+    read_only, command = ("--sandbox", "read-only", "--readable", outside), ("--", "touch", target)
+
+    told = harness.cli("sandbox", *read_only, *command).stderr
+    named = re.search(r"\((--.*) would allow it\)", told)[1].split()
+
+    assert harness.cli("sandbox", *read_only, *named, *command).returncode == 0
+    assert ("--writable" in named) == ("outside" in target) == ("is outside" in told)
 
 
 def test_no_glob_passes_a_provider_key(harness):
