@@ -17,8 +17,10 @@ GAPS = {
     "orphans": "A command that calls setsid can outlive its session. Use Linux.",
     "shared-localhost": "The host can reach a session's listeners, and sessions can clash on a "
     "port. Allow user namespaces.",
-    "shm-size": "/dev/shm is kept in the server's temp folder, and can fill it. Allow user "
-    "namespaces.",
+    "shm-size": "/dev/shm is kept in the server's temp folder, and can fill it. Use Landlock, and "
+    "allow user namespaces.",
+    "named-pipes": "Commands can write to the host's named pipes in folders that they may only "
+    "read. Use Landlock.",
     "owners-files": "Commands run as the workspace's owner, and can read that user's private files "
     "outside the hidden folders. Give the checkout to a user who owns nothing else.",
     "no-udp": "UDP carries nothing, not even on localhost, and SO_REUSEPORT does nothing. Allow "

@@ -51,6 +51,7 @@ DENIED = {
     "create in the shared temp folder": ("echo x > $NEIGHBOUR/../new", None),
     "write to the home": ("echo x >> ~/.bashrc", None),
     "write to a toolchain": ("echo x > ~/.cargo/bin/tool", None),
+    "write to a pipe": ("echo x > $SYSTEM/pipe", "named-pipes"),
     "change a mode": ("chmod 600 $SYSTEM/file", "modes-and-times"),
     "change a time": ("touch -c -d 2001-01-01 $SYSTEM/file", "modes-and-times"),
     "add a hook": ("echo x > .git/hooks/pre-commit", "git-hooks"),
@@ -185,6 +186,8 @@ def targets(world, monkeypatch):
         for address in (f"{world.system}/stream", f"{world.cwd}/stream", f"\0{world.system}"):
             serve(socket.AF_UNIX, socket.SOCK_STREAM, address)
         serve(socket.AF_UNIX, socket.SOCK_DGRAM, f"{world.system}/datagram")
+        os.mkfifo(world.system / "pipe")
+        stack.callback(os.close, os.open(world.system / "pipe", os.O_RDWR))
         world.hand_over()
         world.repository()
         options = {"cwd": world.neighbour, "process_group": 0}
@@ -212,7 +215,8 @@ def targets(world, monkeypatch):
 
 def expected_gaps(kernel):
     warden_answers = kernel.abi and not (kernel.nested and kernel.abi < REAL_ABI)
-    gaps = {0: {"git-hooks"}, 1: {"no-cross-folder-renames"}}.get(kernel.abi, set())
+    of_abi = {0: {"git-hooks", "shm-size", "named-pipes"}, 1: {"no-cross-folder-renames"}}
+    gaps = of_abi.get(kernel.abi, set())
     if kernel.abi < 9:
         gaps.add("no-unix-datagrams" if warden_answers else "no-unix-sockets")
     if kernel.refuses:
