@@ -7,6 +7,7 @@ stands still for a moment, and goes on with other things only if the work turns 
 
 import asyncio
 import contextlib
+import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
@@ -18,6 +19,7 @@ Inbox = SimpleQueue[Callable[[], None]]
 _MOMENT_SECONDS = 0.003
 _MAX_IDLE = 8
 _idle: list[Inbox] = []  # one for each thread that waits for more work
+os.register_at_fork(after_in_child=_idle.clear)  # a child has none of them
 
 
 def in_thread(work: Callable[..., T], *arguments: object, quick: bool = False) -> asyncio.Future[T]:

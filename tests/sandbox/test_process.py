@@ -151,6 +151,23 @@ def test_a_cancel_at_each_step_of_the_start_spoils_no_sandbox(world, then):
     assert step > 2
 
 
+def test_a_forked_program_can_use_a_sandbox_as_its_parent_did(world):
+    code = f"""
+import asyncio, os, time
+from sandbox import *
+async def use():
+    await asyncio.wait_for((sandbox := Sandbox({world.policy()!r})).run(["true"]), 10)
+    await sandbox.aclose()
+asyncio.run(use())
+time.sleep(0.1)  # for its threads to fall idle
+if not os.fork():
+    asyncio.run(use())
+    print("done")
+else:
+    os.wait()"""
+    assert world.call(subprocess.check_output, [sys.executable, "-c", code]) == b"done\n"
+
+
 def test_a_flood_keeps_its_end_and_all_of_it_is_passed_on(world):
     whole, pieces = "".join(f"{n}\n" for n in range(1, 100_001)).encode(), []
     result = world.sh("seq 100000", keep=100, on_output=pieces.append)
