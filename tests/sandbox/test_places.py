@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from sandbox import SandboxUnavailable, backends, layout, memory
+from sandbox import SandboxUnavailable, backends, layout, memory, owner
 from tests.sandbox.kernels import NOBODY, Kernel
 from tests.sandbox.world import SECRET, python
 
@@ -235,8 +235,8 @@ def test_the_owners_home_and_private_folders_stay_closed(world, monkeypatch, has
     monkeypatch.setattr(layout, "_SHARED", ("/dev",))  # so that the world stands for any place
     home = world.folder("system/homes/owner")
     accounts = {NOBODY: str(home)} if has_account else {}
-    monkeypatch.setattr(layout, "_account_home", lambda uid: accounts.get(uid, ""))
-    monkeypatch.setattr(layout, "_HOMES", str(world.neighbour if has_account else home.parent))
+    monkeypatch.setattr(owner, "account_home", lambda uid: accounts.get(uid, ""))
+    monkeypatch.setattr(owner, "_HOMES", str(world.neighbour if has_account else home.parent))
     private, public = world.folder("private"), world.folder("public")
     for folder, mode in {home: 0o755, private: 0o700, public: 0o755}.items():
         world.write(folder / "file")
