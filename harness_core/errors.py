@@ -53,7 +53,7 @@ def guess(name: str, known: Iterable[str]) -> str:
     """The question that names the nearest match of a misspelt name, or "" if none is near."""
     from difflib import get_close_matches
 
-    nearest = get_close_matches(name.lower(), sorted(known), n=1)
+    nearest = get_close_matches(name[:100].lower(), sorted(known), n=1)
     return f"did you mean {nearest[0]!r}?" if nearest else ""
 
 

@@ -35,7 +35,7 @@ def config_options(session: Session) -> list[Json]:
 
 def set_config_option(session: Session, config_id: str, value: str) -> None:
     if config_id not in (known := [option["id"] for option in config_options(session)]):
-        fix = suggest(config_id[:100], known) if known else "this server's model is fixed"
+        fix = suggest(config_id, known) if known else "this server's model is fixed"
         raise HarnessError("invalid", f"there is no config option {clip(config_id, 100)!r}; {fix}")
     menu = session.scope.get(MODEL_MENU)
     if config_id == "model":

@@ -29,10 +29,8 @@ Json = dict[str, Any]
 # It runs before the next frame is looked at; work that must wait is returned as a coroutine.
 RequestHandler = Callable[[str, object, RequestId], Json | Coroutine[Any, Any, Json]]
 
-# The members of a frame that come before its first nested value.
-_FLAT_START = re.compile(
-    r'\s*(\{(?:\s*"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|-?\d+)\s*,)+)',
-)
+# The members of a frame that come before its first nested value, and that value's name.
+_FLAT_START = re.compile(r'\s*(\{(?:\s*"\w+"\s*:\s*(?:"(?:[^"\\]|\\.)*"|-?\d+)\s*,)+)\s*("\w+")?')
 
 
 class RpcError(Exception):
@@ -137,11 +135,13 @@ class Connection:
             self._fail(id, error)
 
     def _refuse(self, head: bytes, problem: str) -> None:
-        """Refuse a frame unread, under its id if that comes early: else its sender would hang."""
+        """Refuse a frame unread. If its id comes early, end the wait of whoever used that id."""
         members: Json = {}
         if start := _FLAT_START.match(head.decode("utf-8-sig", "replace")):
             with suppress(ValueError):
                 members = parse_json(start[1][:-1] + "}")
+            if start[2] in ('"result"', '"error"'):
+                self._settle(members)
         id = members.get("id") if "method" in members else None
         self._fail(id if _is_id(id) else None, RpcError(INVALID_REQUEST, problem))
 

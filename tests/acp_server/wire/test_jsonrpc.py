@@ -1,6 +1,7 @@
 import json
 import tracemalloc
 
+import psutil
 import pytest
 from hypothesis import given, settings, strategies as st
 
@@ -8,7 +9,7 @@ from acp_server.wire.framing import MAX_INCOMING
 from acp_server.wire.jsonrpc import Connection
 from acp_server.wire.lines import LineFramer, Oversized
 from conformance.driver import RpcError, encode
-from conformance.model import say
+from conformance.model import call, say
 
 HELLO = {"protocolVersion": 1}
 SEEDED = settings(derandomize=True, database=None, deadline=None, max_examples=300)
@@ -104,6 +105,33 @@ def test_a_large_prompt_is_served_one_past_the_limit_refused_and_the_next_served
     refused = session.failure("x" * MAX_INCOMING)
     assert (refused.code, "32 MiB" in refused.message) == (-32600, True)
     assert session.prompt("y")["finalMessage"] == "small"
+
+
+@pytest.mark.parametrize("limit", ["32 MiB", "128 levels"])
+def test_an_answer_past_a_limit_fails_its_call_and_the_turn_goes_on(harness, limit):
+    harness.model.will(call("look_up"), say("Done."))
+    session = harness.session(functions=[{"name": "look_up", "description": "", "parameters": {}}])
+    prompt = session.start_prompt()
+    asked = session.server.wait_for(lambda frame: "method" in frame)
+    text = "x" * MAX_INCOMING if "MiB" in limit else json.loads("[" * 200 + "]" * 200)
+
+    session.server.answer(asked["id"], {"text": text, "isError": False})
+
+    assert session.wait(prompt, timeout=10)["stopReason"] == "end_turn"
+    assert "look_up gave no result" in harness.model.last_request.tool_results[0]
+    (refusal,) = (frame for frame in session.server.frames if "error" in frame)
+    assert refusal["id"] is None and limit in refusal["error"]["message"]
+
+
+def test_a_huge_unknown_name_is_refused_without_holding_up_the_server(harness):
+    session = harness.session()
+    server = psutil.Process(session.server.pid)
+    before = server.cpu_times().user
+
+    refusal = session.failure(**{"ab" * 10_000_000: 1})
+
+    assert "choose from: " in refusal.message
+    assert server.cpu_times().user - before < 1
 
 
 @SEEDED
