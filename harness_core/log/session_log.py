@@ -119,7 +119,7 @@ class SessionLog:
                 raise failure
 
     async def aclose(self) -> None:
-        if self._writing:
+        while self._writing:  # a flush that was waiting starts one more
             await asyncio.shield(self._writing)
         await asyncio.get_running_loop().run_in_executor(_THREADS, self._writer.close)
 

@@ -6,6 +6,19 @@ from conformance.driver import RpcError
 from conformance.model import bash, say, stall
 from tests.conftest import Session
 
+SLOW_DISK = """
+import time
+from harness_core.api import Plugin
+from harness_core.store.jsonl import JsonlWriter
+
+def slowly(writer, events, append=JsonlWriter.append):
+    time.sleep(0.3)
+    append(writer, events)
+
+JsonlWriter.append = slowly
+PLUGIN = Plugin(lambda scope, config: None)
+"""
+
 
 def opened(harness, **params):
     server = harness.serve()
@@ -49,6 +62,22 @@ def test_the_model_and_the_effort_change_between_turns_and_not_in_one(harness):
     with pytest.raises(RpcError) as busy:
         choose(session, "model", "other")
     assert busy.value.data["kind"] == "busy"
+
+
+def test_a_close_waits_for_every_choice_that_is_being_stored(harness):
+    harness.model.will(say("One."))
+    session = harness.session(*harness.plugin(SLOW_DISK))
+    session.prompt()
+    server, choices = session.server, []
+    for model in ("first", "second"):
+        params = {"sessionId": session.id, "configId": "model", "value": model}
+        choices.append(server.start("session/set_config_option", params))
+        server.request("authenticate", {"methodId": "any"})  # so the choice's write has begun
+
+    session.close()
+
+    assert all(server.wait(choice)["configOptions"] for choice in choices)
+    assert session.events("session/choices")[-1]["data"] == {"model": "second"}
 
 
 def test_the_response_has_the_turns_usage_where_acp_puts_it(harness):
