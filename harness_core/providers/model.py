@@ -86,7 +86,11 @@ async def _read_events(body: Response, reader: Reader[Any], deadline: asyncio.Ti
             deadline.reschedule(asyncio.get_running_loop().time() + LINGER_SECONDS)
     if reader.ending is None:
         _refuse_a_document(start.decode(errors="replace").lstrip())
+    try:
         reader.read(parser.finish())
+    except BadStream:
+        if reader.ending is None:  # else the stream was cut after all was said
+            raise
 
 
 def _refuse_a_document(text: str) -> None:

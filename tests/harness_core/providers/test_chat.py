@@ -55,6 +55,7 @@ ENDINGS = {
     "no [DONE]": ([HI, delta("stop")], "end_turn"),
     "no finish reason": ([HI, DONE], "end_turn"),
     "no last blank line": ([HI, "data: [DONE]"], "end_turn"),
+    "cut after the finish reason": ([HI, delta("stop"), 'data: {"usa'], "end_turn"),
     "comments": ([": keep-alive\n\n", HI, ": OPENROUTER PROCESSING\n\n", DONE], "end_turn"),
     "empty choices first": ([{"choices": []}, delta("", content="Hi"), DONE], "end_turn"),
     "noise after [DONE]": ([HI, DONE, "data: {\n\n"], "end_turn"),
@@ -112,6 +113,13 @@ def test_usage_is_read_in_each_dialect_and_the_last_value_wins(providers, harnes
 
         got = server.new_session().prompt()["usage"]
         assert got == {"inputTokens": 50, "outputTokens": 5} | expected
+
+
+def test_usage_in_a_last_event_without_its_blank_line_counts(providers, harness):
+    last = {"choices": [], "usage": {"prompt_tokens": 50, "completion_tokens": 5}}
+    harness.model.will(providers.stream(HI, delta("stop"), f"data: {json.dumps(last)}\n"))
+
+    assert providers.session().prompt()["usage"] == {"inputTokens": 50, "outputTokens": 5}
 
 
 def assistants(request):
