@@ -35,6 +35,7 @@ class Refused(msgspec.Struct, frozen=True):
 async def run_tools(turn: Turn, requested: Sequence[ToolCall]) -> None:
     """Only tool bodies overlap: decisions and results keep the model's order."""
     for batch in _batches(turn, [_with_our_name(turn, each) for each in requested]):
+        turn.stop_if_interrupted()
         admitted = [await _admit(turn, each) for each in batch]
         for each, call in zip(batch, admitted, strict=True):
             arguments = call.raw if isinstance(call, Call) and call.rewritten else None

@@ -53,7 +53,7 @@ class Turn:
         self.tool_ran = False
         self.limit: str | None = None  # the option that ended the turn
         self.plugin_fields: dict[str, Any] = {}  # what plugins add to the result
-        self.success_fields: dict[str, Any] = {}  # and what they add only to an `end_turn`
+        self.success_fields: dict[str, Any] = {}  # plain data that they add only to an `end_turn`
         self.stop_reason: StopReason | None = None
         self.error: HarnessError | None = None
         self.cancelled = False
@@ -117,8 +117,14 @@ class Turn:
         self._interruption = error
         self._interrupt()
 
+    def stop_if_interrupted(self) -> None:
+        """The task is cancelled only once, and a tool or a library may have swallowed that."""
+        if self.cancelled or self._interruption:
+            raise asyncio.CancelledError
+
     @contextmanager
     def step(self) -> Iterator[None]:
+        self.stop_if_interrupted()
         log = self.session.log
         self.steps += 1
         log.append(StepStart(self.number, self.steps))
@@ -146,9 +152,8 @@ class Turn:
             "log": self.session.log.location,
         }
         fields = {name: value for name, value in known.items() if value is not None}
-        if self.stop_reason == "end_turn":
-            fields |= self.success_fields
-        return cast("dict[str, Any]", msgspec.to_builtins(fields | self.plugin_fields))
+        plain: dict[str, Any] = msgspec.to_builtins(fields | self.plugin_fields)
+        return plain | self.success_fields if self.stop_reason == "end_turn" else plain
 
     def _interrupt(self) -> None:
         # Once only, and never during the ending: `finally` blocks can then await in peace.

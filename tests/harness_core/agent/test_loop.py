@@ -187,14 +187,46 @@ def test_a_careless_plugin_fails_its_turn_and_not_the_server(harness):
     assert session.server.wait_exit() == 0
 
 
+DEAF = """
+import asyncio, contextlib, pathlib
+from harness_core.api import *
+
+async def doze(call):
+    pathlib.Path(call.session.cwd, "dozing").touch()
+    with contextlib.suppress(BaseException):
+        await asyncio.sleep(60)
+    return "Awake."
+
+PLUGIN = Plugin(lambda scope, config: scope.add(TOOLS, Tool("doze", "Doze.", Strict, doze)))
+"""
+
+
+@pytest.mark.parametrize("then", [[], [bash("touch ran")]], ids=["step", "call"])
+@pytest.mark.parametrize("ending", ["cancel", "deadline"])
+def test_a_tool_that_swallows_an_interruption_cannot_keep_the_turn_going(harness, ending, then):
+    harness.model.will(calls(call("doze"), *then), say("Done."))
+    session = harness.session(*harness.plugin(DEAF))
+
+    if ending == "cancel":
+        prompt = session.start_prompt()
+        harness.wait_for_file("dozing")
+        session.cancel()
+        assert session.wait(prompt)["stopReason"] == "cancelled"
+    else:
+        assert session.failure(timeoutSeconds=1).data["kind"] == "timeout"
+
+    assert (len(harness.model.requests), os.listdir(harness.workspace)) == (1, ["dozing"])
+
+
 @pytest.mark.parametrize("how", ["renamed", "deleted"])
 def test_a_replaced_workspace_fails_the_turn_and_nothing_runs_in_the_old_one(harness, how):
     harness.model.will(bash("true"), say("Done."), bash("touch made"), say("Done."))
     session = harness.session()
     session.prompt()
-    harness.workspace.rename(
-        harness.root / "old"
-    ) if how == "renamed" else harness.workspace.rmdir()
+    if how == "renamed":
+        harness.workspace.rename(harness.root / "old")
+    else:
+        harness.workspace.rmdir()
     harness.workspace.mkdir()
 
     assert "removed or replaced" in session.failure().message
