@@ -75,7 +75,7 @@ class Log:
 
     def _unread(self) -> list[Event]:
         try:
-            news = self._stored.read_after(self._cursor)
+            news = self._stored.read_on(self._cursor)
         except HarnessError:  # on another machine, or never stored: the result still counts
             return []
         self._cursor = news.cursor

@@ -83,17 +83,24 @@ class StoredLog(ABC):
                 found += _decode_events(fetched.salvaged, next_seq, skip)[0]
             return Contents(cursor.header, found, cursor, fetched.torn_bytes)
 
+    def read_on(self, cursor: Cursor | None, *, salvage: bool = False) -> Contents:
+        """For a live log, in which a batch whose sync failed is taken back, and stored anew."""
+        if cursor is None:
+            return self.read_after(None, salvage=salvage)
+        try:
+            return self.read_after(cursor, salvage=salvage)
+        except HarnessError:
+            whole = self.read_after(None, salvage=salvage)
+        further = whole.cursor if whole.cursor.next_seq >= cursor.next_seq else cursor
+        return Contents(whole.header, whole.events[cursor.next_seq :], further, whole.torn_bytes)
+
     def follow(self, cursor: Cursor | None = None) -> Iterator[list[Event]]:
         """Each step gives the new events, maybe none, without waiting. Ends with the writer."""
         live = True
         while live:
             live = self.is_live()
-            try:
-                news = self.read_after(cursor, salvage=not live)
-                yield news.events
-            except HarnessError:  # a batch whose sync failed is taken back, and stored anew
-                news = self.read_after(None, salvage=not live)
-                yield news.events[cursor.next_seq if cursor else 0 :]
+            news = self.read_on(cursor, salvage=not live)
+            yield news.events
             cursor = news.cursor
 
     def is_live(self) -> bool:

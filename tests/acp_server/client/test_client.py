@@ -337,3 +337,47 @@ def test_ctrl_c_in_the_blocking_call_cancels_the_turn_and_ends_the_server(harnes
     assert not server.is_running()
     [log] = harness.home.rglob("*.zstd")
     assert harness.read_log(log)[-1]["data"]["stopReason"] == "cancelled"
+
+
+FAILING_SYNC = """
+import os, pathlib, time
+from harness_core.api import Plugin
+
+def fsync(fd, real=os.fsync):
+    if os.path.exists("fail"):
+        os.rename("fail", "syncing")
+        while os.path.exists("syncing"):
+            time.sleep(0.01)
+        raise OSError(5, "Input/output error")
+    real(fd)
+
+os.fsync = fsync
+os.chdir(pathlib.Path(__file__).parents[1])
+PLUGIN = Plugin(lambda scope, config: None)
+"""
+
+
+async def test_events_go_on_after_a_batch_that_was_read_is_taken_back(harness, connect):
+    harness.model.respond = lambda request: say("Done.")
+    events = []
+
+    def take(event):
+        events.append(event)
+        (harness.root / "syncing").unlink(missing_ok=True)
+
+    async def fail_to_store(session):
+        with pytest.raises(client.TurnFailed, match="Input/output error"):
+            await session.prompt("Two.", on_event=take)
+
+    async with connect(*harness.plugin(FAILING_SYNC)) as agent:
+        session = await agent.new_session(harness.workspace)
+        await session.prompt("One.", on_event=take)
+        (harness.root / "fail").touch()
+        async with anyio.create_task_group() as group:
+            group.start_soon(fail_to_store, session)
+            await until((harness.root / "syncing").exists)
+            session.reader.wake()  # as a late notice of an earlier batch would
+        result = await session.prompt("Three.", on_event=take)
+
+    assert result.events[-1].data.turn == 3
+    assert [event.seq for event in events] == list(range(len(events)))

@@ -110,8 +110,12 @@ def test_a_follower_survives_a_batch_that_was_taken_back(path):
         path.write_bytes(WHOLE[: ENDS[2]])
         following = log.follow()
         assert next(following) == EVENTS[:4]
-        path.write_bytes(WHOLE[: ENDS[1]] + frame(EVENTS[1:]))
-        assert next(following) == EVENTS[4:]
+        noise = said(len(EVENTS), random.Random(0).randbytes(5_000).hex())
+        anew = WHOLE[: ENDS[1]] + frame([*EVENTS[1:], noise])
+        path.write_bytes(anew[:-100])
+        assert next(following) == []
+        path.write_bytes(anew)
+        assert next(following) == [*EVENTS[4:], noise]
 
 
 def test_fuzzed_logs_open_or_are_refused_within_a_cap_on_memory_and_time(path):
