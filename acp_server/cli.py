@@ -17,6 +17,7 @@ COMMANDS = {
     "doctor": "check provider, sandbox and storage, and say what to fix",
     "conform": "run the conformance suite against any ACP agent",
 }
+FAILED = 1
 BAD_USAGE = 2
 INTERRUPTED = 130
 BROKEN_PIPE = 141
@@ -69,4 +70,7 @@ def main() -> NoReturn:
         status = INTERRUPTED
     except BrokenPipeError:  # as in `sessions show ID | head`
         os._exit(BROKEN_PIPE)
+    except OSError as error:  # such as a full disk under stdout, which a usual exit would flush
+        print(f"acp-harness: {error}", file=sys.stderr, flush=True)
+        os._exit(FAILED)
     sys.exit(status)

@@ -13,6 +13,7 @@ import msgspec
 
 from harness_core import diagnostics
 from harness_core.errors import HarnessError, suggest
+from harness_core.text import well_formed
 
 if TYPE_CHECKING:  # `sessions` loads no profile, and should not pay for these
     from harness_core.kernel import Scope
@@ -129,7 +130,10 @@ def add_options(parser: argparse.ArgumentParser, options: Iterable[Option]) -> N
 
 def absolute(path: str) -> str:
     """A shell leaves the ~ of `--cwd=~/project` as it is."""
-    return os.path.abspath(os.path.expanduser(path))
+    try:
+        return os.path.abspath(os.path.expanduser(path))
+    except FileNotFoundError:
+        raise HarnessError("invalid", "the current folder was deleted; change to another") from None
 
 
 def workspace(path: str) -> str:
@@ -139,8 +143,14 @@ def workspace(path: str) -> str:
 
 
 def home_of(arguments: argparse.Namespace) -> str:
-    if given := HOME.read(arguments):
-        return absolute(str(given[1]))
+    given = HOME.read(arguments)
+    home = absolute(str(given[1])) if given else _usual_home()
+    if well_formed(home) != home:  # results name the files in it, and JSON could not
+        raise HarnessError("config", f"the path {home!r} is not UTF-8; choose another with --home")
+    return home
+
+
+def _usual_home() -> str:
     state = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):
         usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"

@@ -86,7 +86,7 @@ async def _examine(arguments: argparse.Namespace) -> dict[str, Finding]:
     except HarnessError as error:
         return {"config": _fault(error)}
     with tempfile.TemporaryDirectory() as spare:
-        here = os.getcwd()
+        here = options.absolute(".")
         no_workspace = here in ("/", os.path.realpath(os.path.expanduser("~")))
         cwd = options.absolute(arguments.cwd or (spare if no_workspace else here))
         async with aclosing(root):

@@ -12,7 +12,7 @@ from typing import Any
 import msgspec
 
 from acp_server import options
-from acp_server.cli import BAD_USAGE, INTERRUPTED
+from acp_server.cli import BAD_USAGE, FAILED, INTERRUPTED
 from acp_server.signals import on_ending_signals
 from acp_server.wire.framing import MAX_INCOMING, encode
 from acp_server.wire.stdio import StderrRelay, claim_stdio
@@ -25,7 +25,6 @@ from harness_core.log import events
 from harness_core.text import harmless, one_line, parse_json, well_formed
 
 PROFILE = "headless"
-FAILED = 1
 LIMITED = 3
 PROGRESS_CHARACTERS = 160
 

@@ -198,7 +198,7 @@ def _followed(log: StoredLog, so_far: Contents) -> Iterator[Event]:
 def _cwd_test(wanted: str | None) -> Callable[[str], bool]:
     if wanted is None:
         return lambda cwd: True
-    real = os.path.realpath(os.path.expanduser(wanted))
+    real = os.path.realpath(options.absolute(wanted))
     return cache(lambda cwd: os.path.isabs(cwd) and os.path.realpath(cwd) == real)
 
 

@@ -118,6 +118,7 @@ def test_a_bad_patch_fails_at_start_naming_file_and_fix(harness, patch, cause):
         (["--patch", "absent.toml"], "cannot read absent.toml"),
         (["--writable", "absent"], "does not exist"),
         (["--home", ""], "--home is empty"),
+        (["--home", "caf\udce9"], "is not UTF-8; choose another with --home"),
         (["--writable", ""], "--writable is empty"),
         (["--log-level", "loud"], "choose from"),
     ],

@@ -1,0 +1,32 @@
+"""What every command does when the ground under it fails."""
+
+import subprocess
+
+import pytest
+
+from conformance.model import say
+
+
+def shell(harness, script):
+    argv = ["sh", "-c", script, harness.executable]
+    return subprocess.run(
+        argv, env=harness.environment(), cwd=harness.workspace, capture_output=True, text=True
+    )
+
+
+@pytest.mark.parametrize("command", ["run --quiet Go.", "serve --dump-config"])
+def test_a_full_stdout_gets_one_line_and_exit_1(harness, command):
+    harness.model.will(say("Done."))
+
+    done = shell(harness, f'"$0" {command} > /dev/full')
+
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "No space left" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["run Go.", "sandbox true", "doctor", "sessions list --cwd ."])
+def test_a_deleted_current_folder_is_named(harness, command):
+    done = shell(harness, f'rmdir "$PWD"; "$0" {command}')
+
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "the current folder was deleted" in done.stderr
