@@ -16,7 +16,8 @@ import trustme
 
 from conformance.driver import RpcError
 from conformance.model import ScriptedModel, cut, fail, held, say, stall
-from harness_core.providers.network import parse_url, proxy_for
+from harness_core.providers.network import parse_url
+from harness_core.providers.proxy_variables import proxy_for
 
 EVENTS = b'data: {"choices": [{"delta": {"content": "Hi."}}]}\n\ndata: [DONE]\n\n'
 OK = b"HTTP/1.1 200 OK\r\n"
