@@ -1,5 +1,7 @@
 """`--offer` itself."""
 
+import re
+
 
 def test_setup_is_refused_unless_it_is_offered(harness):
     server = harness.serve()
@@ -28,11 +30,11 @@ def test_an_offer_is_a_row_in_any_profile_and_only_when_asked_for(harness):
 
 def test_the_narrow_server_loads_no_offer_and_no_server_loads_pydantic(harness):
     def imported(*options):
-        done = harness.cli("serve", *options, env={"PYTHONPROFILEIMPORTTIME": "1"})
-        return {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+        done = harness.cli("serve", *options, env={"PYTHONVERBOSE": "1"})
+        return set(re.findall(r"import '([\w.]+)'", done.stderr))
 
     narrow, wide = imported(), imported("--offer", "all")
 
-    assert "acp_server.live_events" in wide - narrow
+    assert "acp_server.offers.resume" in wide
     assert not any(name.startswith("acp_server.offers") for name in narrow)
     assert "pydantic" not in narrow | wide

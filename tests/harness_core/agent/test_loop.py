@@ -1,4 +1,5 @@
 import os
+import re
 import stat
 import subprocess
 
@@ -142,14 +143,14 @@ def test_a_plain_turn_imports_no_optional_library(harness):
     harness.model.will(say("Done."))
     result = subprocess.run(
         [harness.executable, "run", "--quiet", "Go."],
-        env=harness.environment({"PYTHONPROFILEIMPORTTIME": "1"}),
+        env=harness.environment({"PYTHONVERBOSE": "1"}),
         cwd=harness.workspace,
         capture_output=True,
         text=True,
         check=True,
     )
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert "httptools" in imported
+    imported = set(re.findall(r"import '([\w.]+)'", result.stderr))
+    assert {"httptools", "harness_core.plugins.approval"} <= imported
     heavy = {"anyio", "jsonschema", "mcp", "opentelemetry", "pydantic", "sqlite3", "structlog"}
     assert imported & (heavy | {"yaml", "rich", "httpx", "harness_core.plugins.hooks"}) == set()
 
