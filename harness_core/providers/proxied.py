@@ -72,5 +72,5 @@ def _our_errors() -> Iterator[None]:
         raise Silence from error
     except httpx.ProxyError as error:
         raise ProxyRefusal(str(error)) from error
-    except httpx.TransportError as error:
+    except Exception as error:  # httpx lets those of its SOCKS library through as they are
         raise ConnectionError(str(error) or type(error).__name__) from error

@@ -179,6 +179,17 @@ def test_a_proxy_that_refuses_is_named(providers, secure):
     assert not failure.data["retryable"]
 
 
+def test_a_socks_proxy_that_speaks_something_else_is_named(providers):
+    def hang_up(client):
+        client.recv(1 << 16)
+
+    with listening(hang_up) as proxy:
+        env = {"ALL_PROXY": f"socks5://{proxy}"}
+        failure = providers.session(env=env, retry={"attempts": 1}).failure()
+
+    assert failure.data["kind"] == "provider" and f"socks5://{proxy}" in failure.message
+
+
 @pytest.mark.parametrize(
     ("exempt", "url", "direct"),
     [
