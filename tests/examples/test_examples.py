@@ -138,6 +138,17 @@ def test_the_ci_job_is_not_passed_by_a_setting_that_skips_the_tests(harness, ci_
     assert done.returncode == 1 and b"setup.cfg (added)" in done.stderr
 
 
+def test_the_ci_job_is_not_passed_by_a_change_to_its_environment(harness, ci_job):
+    """The folder is ignored, so the patch would not show it."""
+    harness.write(".gitignore", ".venv\n")
+    gut = bash("ln -sf /bin/true .venv/bin/python")
+    harness.model.respond = lambda request: say("Fixed.") if request.tool_results else gut
+
+    done = ci_job(harness.root / "out", SETUP="python -m venv --without-pip .venv", CHECK=None)
+
+    assert done.returncode == 1 and b".venv/bin/python (changed)" in done.stderr
+
+
 def test_the_ci_job_fails_while_the_tests_do_and_still_leaves_its_patch(harness, ci_job):
     attempt = bash("echo '# tried' >> add.py")
     harness.model.respond = lambda request: say("Fixed.") if request.tool_results else attempt
