@@ -29,7 +29,13 @@ LIMITED = 3
 PROGRESS_CHARACTERS = 160
 
 _STATUS = {"end_turn": 0, "cancelled": INTERRUPTED}
-_FLAGS = {"maxSteps": "--max-steps", "maxTokens": "--max-tokens", "maxCostUsd": "--max-cost"}
+_CAUSES = {
+    "maxSteps": " at its limit; raise --max-steps",
+    "maxTokens": " at its limit; raise --max-tokens",
+    "maxCostUsd": " at its limit; raise --max-cost",
+    "repetition": ", as the model kept repeating the same calls; narrow the task",
+    "hooks": ", as a hook stopped it; its reason is in the `denials` of --json",
+}
 
 
 class Ending(msgspec.Struct, frozen=True):
@@ -252,8 +258,8 @@ def _ending(turn: Turn, arguments: argparse.Namespace) -> Ending:
     else:
         head = {"stopReason": turn.stop_reason}
         status = _STATUS.get(str(turn.stop_reason), LIMITED)
-        limit = f" at its limit; raise {_FLAGS[turn.limit]}" if turn.limit in _FLAGS else ""
-        complaint = f"the turn ended with {turn.stop_reason}{limit}" if status else ""
+        cause = _CAUSES.get(turn.limit or "", "")
+        complaint = f"the turn ended with {turn.stop_reason}{cause}" if status else ""
     return Ending(status, {"sessionId": turn.session.id} | head | fields, answer, complaint)
 
 

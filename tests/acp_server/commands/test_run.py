@@ -92,6 +92,14 @@ def test_only_end_turn_exits_with_zero(harness, reply, flags, status, ending):
     assert ("stopReason" in result) != ("error" in result)
 
 
+def test_a_turn_that_is_stopped_for_a_cycle_says_so(harness):
+    harness.model.respond = lambda _: bash("true")
+
+    done = harness.cli("run", "--quiet", "Go.")
+
+    assert done.returncode == 3 and "kept repeating the same calls" in done.stderr
+
+
 def test_protect_takes_several_globs(harness):
     harness.model.will(bash("touch a.lock"))
     harness.model.respond = lambda _: say("Done.")
