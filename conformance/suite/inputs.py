@@ -103,6 +103,9 @@ CONDITIONS = {
 }
 METAS |= CONDITIONS
 
+# How a run ends its agent. Only a strict run sends a signal.
+ENDINGS = ["eof", "SIGTERM", "SIGINT", "SIGKILL"]
+
 # A strict run starts the server with some of these. {root} is the run's own folder.
 OPTIONS = [
     "--context-window=16000",

@@ -90,7 +90,7 @@ def machine_for(subject: Subject, done: Callable[[Parent], None]) -> type[RuleBa
             if self.parent.steps.count(step) < MAX_REPEATS:
                 self.parent.take(step)
 
-        @initialize(options=options, ending=one_of(["eof"], ["SIGTERM", "SIGINT", "SIGKILL"]))
+        @initialize(options=options, ending=one_of(["eof"], inputs.ENDINGS[1:]))
         def start(self, options: list[str], ending: str) -> None:
             self.take("start", options=options, ending=ending)
 

@@ -8,7 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 from conformance.suite.explore import Findings
-from conformance.suite.inputs import ANSWERS, METAS, NOTICES, REQUESTS
+from conformance.suite.inputs import ANSWERS, ENDINGS, METAS, NOTICES, REQUESTS
 from conformance.suite.parent import ACTIONS, Parent, Step
 from conformance.suite.properties import Property
 from conformance.suite.script import BEATS
@@ -57,12 +57,14 @@ def _step(record: dict[str, Any], first: bool) -> Step:
         raise ValueError(f"{action!r} cannot come here")
     inspect.signature(getattr(Parent, action)).bind(None, **arguments)
     tables: dict[str, Container[str]] = {"script": BEATS, "answers": ANSWERS, "meta": METAS}
+    tables["ending"] = ENDINGS
     tables["name"] = NOTICES if action == "notify" else REQUESTS
     for key, table in tables.items():
         given = arguments.get(key) or []
         for name in [given] if isinstance(given, str) else given:
             if name not in table:
                 raise ValueError(f"{key} cannot hold {name!r}")
+    str(arguments.get("latin1")).encode("latin-1")  # or it could not be sent
     return Step(action, arguments)
 
 

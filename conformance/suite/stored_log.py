@@ -75,8 +75,8 @@ def _requests(events: list[Frame]) -> Iterator[str]:
         elif event["type"] == "request/start":
             sent = [shown["data"]["message"] for shown in surface[: data.get("upTo")]]
             sent += [data["instruction"]] if "instruction" in data else []
-            tools = [tool["name"] for tool in header.get("tools", ())]
-            yield _digest(header["system"], tools, map(_message, sent))
+            tools = [] if data.get("withoutTools") else header.get("tools", [])
+            yield _digest(header["system"], [tool["name"] for tool in tools], map(_message, sent))
 
 
 def _message(stored: Frame) -> Message:

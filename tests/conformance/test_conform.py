@@ -103,6 +103,8 @@ def test_an_interrupted_run_leaves_no_agent_and_no_folder(harness, number):
         (["--", "no-such-agent"], "no-such-agent is not a program"),
         (["--steps=0", "--", "cat"], "above 0"),
         (["--replay=bad.jsonl", "--", "cat"], "line 2, is not a step (script cannot hold 'sing')"),
+        (["--replay=ending.jsonl", "--", "cat"], "ending cannot hold 'EOF'"),
+        (["--replay=bytes.jsonl", "--", "cat"], "line 2, is not a step ('latin-1' codec"),
         (["--junit=absent/out.xml", "--", "cat"], "absent/out.xml"),
     ],
 )
@@ -110,6 +112,8 @@ def test_bad_usage_names_the_cause(harness, arguments, clue):
     start = '{"step": "start", "options": [], "ending": "eof"}'
     harness.write("bad.jsonl", start + '\n{"step":"prompt","slot":0,"script":["sing"],"text":""}')
 
+    harness.write("ending.jsonl", start.replace("eof", "EOF"))
+    harness.write("bytes.jsonl", start + '\n{"step":"garble","latin1":"€","split":0}')
     done = harness.cli("conform", *arguments)
 
     assert (done.returncode, done.stdout) == (2, "")
