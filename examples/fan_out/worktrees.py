@@ -7,6 +7,7 @@ import argparse
 import json
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -119,4 +120,7 @@ def finish(reports: list[Report]) -> None:
 if __name__ == "__main__":
     given = command_line(__doc__).parse_args()
     kept = Path(tempfile.mkdtemp(prefix="worktrees-"))  # until `git worktree remove`
-    finish(anyio.run(fan_out, given.repository, given.tasks, demands_of(given), kept))
+    try:
+        finish(anyio.run(fan_out, given.repository, given.tasks, demands_of(given), kept))
+    except subprocess.CalledProcessError as error:  # git has said why
+        sys.exit(error.returncode)

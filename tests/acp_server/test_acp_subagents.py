@@ -90,7 +90,8 @@ def test_cancel_reaches_the_agent_and_it_is_closed(harness):
     ],
 )
 def test_a_dead_flooding_or_slow_agent_is_a_tool_error(harness, command, cause):
-    harness.model.will(DELEGATE, *([] if command else [stall()]), say("It failed."))
+    harness.model.will(DELEGATE)
+    harness.model.respond = lambda request: say("It failed.") if request.tool_results else stall()
 
     delegating(harness, command or ourselves(harness), seconds=1).prompt()
 

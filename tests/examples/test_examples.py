@@ -76,6 +76,12 @@ def test_the_fan_out_gathers_a_report_and_a_patch_from_each_worktree(harness, st
     assert not list(harness.root.rglob("pwned"))
 
 
+def test_outside_a_repository_the_fan_out_leaves_it_to_git_to_say_so(start):
+    done = start("python", EXAMPLES / "fan_out/worktrees.py", ".", "Fix.")
+
+    assert done.returncode == 128 and b"Traceback" not in done.stderr
+
+
 def test_the_fan_out_protects_the_tests_that_it_checks_with(harness, start, repository):
     harness.model.will(bash("echo 'def test(): pass' > test_add.py"))
     harness.model.respond = lambda _: say('{"summary": "Fixed.", "risk": "low"}')

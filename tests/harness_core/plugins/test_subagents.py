@@ -126,7 +126,11 @@ def test_a_child_spends_its_parents_steps(harness):
 
 @pytest.mark.parametrize(
     ("ending", "cause"),
-    [(say("Half of", finish="length"), "max_tokens"), (fail(400), "400"), (say(" "), "")],
+    [
+        (say("Half of", finish="length"), "max_tokens"),
+        (fail(400), "HTTP 400"),
+        (say(" "), "reply is empty"),
+    ],
 )
 def test_an_abnormal_ending_is_an_error_and_never_an_answer(harness, ending, cause):
     harness.model.will(delegate("Try."))

@@ -135,7 +135,7 @@ def test_search_copes_with_punctuation_chinese_case_and_query_syntax(harness):
         "* ( ^ NEAR(": [],
         "unattended": [],  # the system prompt is in every log
     }.items():
-        found = harness.cli("sessions", "search", "--json", "--", words).stdout.splitlines()
+        found = sessions(harness, "search", "--json", "--", words).splitlines()
         assert [json.loads(line)["id"] for line in found] == [s.id for s in expected], words
     assert "\n    请修复数据库连接的bug\n" in sessions(harness, "search", "数据库")
     assert "at least one word" in sessions(harness, "search", " ", status=2)
