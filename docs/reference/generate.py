@@ -69,28 +69,33 @@ def struct_fields(struct: type) -> str:
 
 
 def command_options(name: str, parser: argparse.ArgumentParser) -> Iterator[str]:
-    shared = {f"--{option.name}" for option in AGENT_OPTIONS}
+    shared = {f"--{option.name}" for option in parser.get_default("options") or ()}
     rows, taken, nested = [], [], {}
     for action in parser._actions[1:]:  # the first is --help
-        flag = action.option_strings[-1] if action.option_strings else ""
+        flag = ", ".join(action.option_strings)
         if isinstance(action, argparse._SubParsersAction):
             nested = action.choices
         elif flag in shared:
             taken.append(f"`{flag}`")
-        else:
+        elif action.help != argparse.SUPPRESS:
             value = "" if action.nargs == 0 else action.metavar or action.dest.upper()
             rows.append([f"`{f'{flag} {value}'.strip()}`", action.help or ""])
-    yield f"## `{name}`"
-    yield table(["Option", "Meaning"], rows)
+    if not nested:
+        yield f"## `{name}`"
+        yield table(["Option", "Meaning"], rows)
     if taken:
-        yield f"Shared options: {'all' if len(taken) == len(shared) else ', '.join(taken)}."
+        yield f"Shared options: {'all' if len(taken) == len(AGENT_OPTIONS) else ', '.join(taken)}."
     for child, child_parser in nested.items():
         yield from command_options(f"{name} {child}", child_parser)
 
 
 def options_page() -> Iterator[str]:
     yield "## Shared options"
-    yield "Flag beats variable beats profile. A variable joins repeated values with `:`."
+    yield (
+        "A flag overrides its variable, which overrides the profile. In a variable, join repeated "
+        "values with `:`. `ACP_HARNESS_HEADER` differs: it has one header a line, and flags add "
+        "to it."
+    )
     rows = [
         [
             f"`{f'--{each.name} {each.metavar}'.strip()}`"
@@ -145,9 +150,10 @@ def plugins_page() -> Iterator[str]:
         rows = compose("acp", home).values()
     for row in rows:
         config = import_plugin(row).config
-        about = [import_module(row.plugin).__doc__, config.__struct_fields__ and config.__doc__]
         yield f"## `{row.id}`" + " (off by default)" * row.disabled
-        yield " ".join([f"`{row.plugin}`.", *(inspect.cleandoc(text) for text in about if text)])
+        yield f"`{row.plugin}`. {inspect.getdoc(import_module(row.plugin))}"
+        if config.__struct_fields__:
+            yield inspect.cleandoc(config.__doc__ or "")
         yield struct_fields(config)
 
 
