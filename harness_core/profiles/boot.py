@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from importlib import import_module
+from inspect import iscoroutinefunction
 
 from harness_core.agent.seams import HOME, LOOP, MODEL, STORE
 from harness_core.errors import HarnessError
@@ -21,6 +22,8 @@ def boot(rows: Mapping[str, Row], home: str) -> Scope:
     for name in load_order(plugins | {"(sessions)": _SESSIONS}, scope)[:-1]:
         config = read_config(rows[name], plugins[name])
         try:
+            if iscoroutinefunction(plugins[name].apply):  # it would be skipped without a word
+                raise ValueError("its `apply` is async; make it plain, and await in SESSION_START")
             plugins[name].apply(scope, config)
         except HarnessError:
             raise

@@ -194,3 +194,15 @@ def test_minimal_offers_bash_alone_and_the_default_request_is_small(harness):
     harness.session().prompt()
     assert {"skill", "subagent", "todo_write"} <= set(harness.model.last_request.tool_names)
     assert len(harness.model.last_request.raw) < 10_000
+
+
+def test_a_plugin_whose_apply_is_async_is_refused_and_not_skipped(harness):
+    options = harness.plugin(
+        "from harness_core.api import Plugin\n"
+        "async def apply(scope, config): pass\n"
+        "PLUGIN = Plugin(apply)"
+    )
+
+    done = harness.cli("run", "Go.", *options)
+
+    assert done.returncode == 2 and "`apply` is async" in done.stderr
