@@ -77,6 +77,8 @@ class CheckResult(Value):
 class Result(Value, Generic[T]):
     """A turn's result. What the agent did not report is None or empty."""
 
+    model_config = ConfigDict(extra="allow")  # such as the fields that a plugin adds
+
     session_id: str = ""
     stop_reason: str | None = None  # None in the result of an error
     final_message: str = ""

@@ -51,6 +51,26 @@ async def until(condition):
             await anyio.sleep(0.01)
 
 
+AUDIT = """
+from harness_core.api import TURN, Plugin
+
+async def audit(turn, proceed):
+    turn.plugin_fields["audit"] = {"prompt": turn.prompt}
+    return await proceed(turn)
+
+PLUGIN = Plugin(lambda scope, config: scope.add(TURN, audit))
+"""
+
+
+def test_a_result_keeps_the_fields_that_a_plugin_adds(harness):
+    args = harness.plugin(AUDIT)
+    harness.model.will(say("Done."))
+
+    result = client.run("Go.", cwd=harness.workspace, args=args, env=harness.environment())
+
+    assert result.model_extra["audit"] == {"prompt": "Go."}
+
+
 def test_one_blocking_call_gives_a_model_the_usage_and_the_events(harness):
     harness.model.will(bash("touch made"), say('{"count": 2}'))
 
