@@ -27,6 +27,7 @@ from harness_core.text import harmless, one_line, parse_json, well_formed
 PROFILE = "headless"
 LIMITED = 3
 PROGRESS_CHARACTERS = 160
+CHECK_LINES = 30
 
 _STATUS = {"end_turn": 0, "cancelled": INTERRUPTED}
 _CAUSES = {
@@ -246,6 +247,9 @@ def _ending(turn: Turn, arguments: argparse.Namespace) -> Ending:
     if arguments.output_schema is not None:  # the value alone, whatever was said around it
         answer = encode(fields["output"]).decode() if "output" in fields else None
     if not (arguments.json or arguments.quiet):
+        if turn.error and fields.get("check", {}).get("exitCode"):
+            for line in fields["check"]["output"].splitlines()[-CHECK_LINES:]:
+                _progress(f"check's output: {line}")
         for path in fields.get("changedFiles", ()):
             _progress(f"changed: {path}")
         if fields.get("reverted"):
@@ -279,14 +283,14 @@ def _show_progress(steps: Counter[str], session: Session, event: events.Event) -
             steps[session.id] = step
         case events.AssistantMessage(message):
             calls = "; ".join(f"{call.name} {call.arguments}" for call in message.calls)
-            _progress(f"{indent}step {steps[session.id]}: {calls or 'answer'}")
+            _progress(f"step {steps[session.id]}: {calls or 'answer'}", indent)
         case events.UserMessage(message) if message.source and steps[session.id] > 1:
-            _progress(f"{indent}{message.source}: {message.content}")
+            _progress(f"{message.source}: {message.content}", indent)
         case events.Denial(by, reason):
-            _progress(f"{indent}denied by the {by}: {reason}")
+            _progress(f"denied by the {by}: {reason}", indent)
 
 
-def _progress(line: str) -> None:
+def _progress(line: str, indent: str = "") -> None:
     """On one line: the model's text must not begin one, which CI runners take for commands."""
     more = "…" * (len(line) > PROGRESS_CHARACTERS)
-    print(one_line(line[:PROGRESS_CHARACTERS]) + more, file=sys.stderr, flush=True)
+    print(indent + one_line(line[:PROGRESS_CHARACTERS]) + more, file=sys.stderr, flush=True)

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from conformance.model import bash, calls, fail, say, stall
+from conformance.model import bash, call, calls, fail, say, stall
 
 NO_MODEL = {"ACP_HARNESS_BASE_URL": None, "ACP_HARNESS_MODEL": None}
 
@@ -98,6 +98,23 @@ def test_a_turn_that_is_stopped_for_a_cycle_says_so(harness):
     done = harness.cli("run", "--quiet", "Go.")
 
     assert done.returncode == 3 and "kept repeating the same calls" in done.stderr
+
+
+def test_stderr_ends_with_the_output_of_the_check_that_failed(harness):
+    harness.model.respond = lambda _: say("Done.")
+
+    done = harness.cli("run", "--check", "seq 99; false", "Go.")
+
+    *_, last_output, complaint = done.stderr.splitlines()
+    assert last_output == "check's output: 99" and "exit code 1" in complaint
+
+
+def test_a_subagents_steps_are_indented(harness):
+    harness.model.will(call("subagent", prompt="Look."), say("Seen."), say("Done."))
+
+    lines = harness.cli("run", "Go.").stderr.splitlines()
+
+    assert lines[2:] == ["  step 1: answer", "step 2: answer"]
 
 
 def test_protect_takes_several_globs(harness):
