@@ -64,6 +64,8 @@ def _of_path(path: str, refused: bool, policy: Policy, layout: Layout) -> Refusa
         if not path.startswith("~"):
             return None
         real = resolve("/", os.path.expanduser(path))
+        if refused and os.path.dirname(path) == "~":  # `--writable` would open all of the user's
+            return Refusal(f"a write to {path}, as its home is read-only", "`export HOME=$TMPDIR`")
         if refused:
             return _of_write(path, real, policy, layout)
     access = layout.access(real)

@@ -319,6 +319,15 @@ def test_a_check_that_the_sandbox_blocked_says_so_with_the_option_that_opens_it(
     assert harness.session("--readable", needed).prompt(check=f"cat {needed}")["steps"] == 1
 
 
+def test_a_check_that_writes_in_its_home_is_not_told_to_open_the_users(harness):
+    harness.model.respond = lambda _: DONE
+
+    blocked = harness.session().failure(check="mkdir ~/.shims").data["check"]["blocked"]
+
+    assert "export HOME=$TMPDIR" in blocked and "--writable" not in blocked
+    assert harness.session().prompt(check="export HOME=$TMPDIR; mkdir ~/.shims")["steps"] == 1
+
+
 def test_a_read_only_session_is_asked_once_to_explain_and_never_to_fix(harness):
     harness.model.respond = lambda _: DONE
 
