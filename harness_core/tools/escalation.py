@@ -74,7 +74,8 @@ def record_denial(call: Call[Any], refusal: Refusal, policy: Policy) -> str:
         instead = "use $TMPDIR for scratch files"
         permission = '"workspace-write" (or "danger-full-access", outside the working directory)'
     else:
-        instead, permission = "use the working directory or $TMPDIR", '"danger-full-access"'
+        instead = "use another path, in the working directory or $TMPDIR"
+        permission = '"danger-full-access"'
     if call.session.scope.find(NOBODY_TO_ASK):
         return f"{instead}, or say in your answer what could not be done"
     retry = "retry" if hasattr(call.arguments, "sandbox_permissions") else "use bash"

@@ -51,7 +51,7 @@ def _limits(session: Session) -> Iterator[str]:
         return
     if session.scope.find(NOBODY_TO_ASK):
         writable = [] if policy.mode == "read-only" else ["the working directory", *policy.writable]
-        yield f"You can write only in {', '.join([*writable, '$TMPDIR'])}."
+        yield f"You can write only in {' and '.join([*writable, '$TMPDIR'])}."
         yield "The user's other files are hidden."
         if not policy.network:
             ports = [f"localhost:{port}" for port in policy.ports]

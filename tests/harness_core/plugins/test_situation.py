@@ -14,7 +14,7 @@ def system_prompt(harness, *options):
 @pytest.mark.parametrize(
     ("options", "said", "unsaid"),
     [
-        ((), "write only in the working directory, $TMPDIR.", "change nothing"),
+        ((), "write only in the working directory and $TMPDIR.", "change nothing"),
         ((), "No network but your own servers.", "change nothing"),
         (("--profile", "review"), "write only in $TMPDIR.", "Fix the cause"),
         (("--allow-host", "*.test"), "No network but *.test, your", "change nothing"),
