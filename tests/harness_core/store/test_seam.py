@@ -1,24 +1,26 @@
 """A store that is not ours: nothing may read a session's log behind its back."""
 
 import json
+from pathlib import Path
 
 import pytest
 
 from conformance.model import bash, call, say
 
-PICKLING_STORE = """
-import pickle
-from harness_core.api import ARCHIVE, HOME, STORE, Past, Plugin
+MANUAL = Path(__file__).parents[3] / "docs/reference/plugin-interface.md"
+DECODE = MANUAL.read_text().partition("```python")[2].partition("```")[0]
+LINES_STORE = """
+from harness_core.api import ARCHIVE, HOME, STORE, Header, Past, Plugin
 
 class Log:
     def __init__(self, folder, header, events):
-        self.path, self.location = f"{folder}/{header.id}", f"pickle:{header.id}"
+        self.path, self.location = f"{folder}/{header.id}", f"lines:{header.id}"
         self.header, self.events = header, list(events)
 
     def append(self, events):
         self.events += events
         with open(self.path, "wb") as file:
-            pickle.dump((self.header, self.events), file)
+            file.write(msgspec.json.Encoder().encode_lines([self.header, *self.events]))
 
     def close(self):
         pass
@@ -32,7 +34,8 @@ class Store:
 
     def read(self, name):
         with open(f"{self.folder}/{name}", "rb") as file:
-            return Past(*pickle.load(file))
+            header, *lines = file
+        return Past(msgspec.json.decode(header, type=Header), list(map(decode, lines)))
 
     def resume(self, name):
         past = self.read(name)
@@ -50,8 +53,8 @@ PLUGIN = Plugin(apply, needs=(HOME,), provides=(STORE, ARCHIVE))
 @pytest.fixture
 def run(harness):
     harness.home.mkdir()
-    harness.plugin(PICKLING_STORE, "pickling")
-    store = harness.patch('[[rows]]\nid = "store"\nplugin = "pickling"\n')
+    harness.plugin(DECODE + LINES_STORE, "lines")
+    store = harness.patch('[[rows]]\nid = "store"\nplugin = "lines"\n')
     return lambda *arguments: json.loads(harness.cli("run", *arguments, "--json", *store).stdout)
 
 
@@ -63,7 +66,7 @@ def test_a_session_goes_on_and_its_subagent_sees_the_earlier_turn(harness, run, 
 
     second = run("Ask a subagent.", how, first["sessionId"])
 
-    assert (second["stopReason"], second["log"]) == ("end_turn", f"pickle:{second['sessionId']}")
+    assert (second["stopReason"], second["log"]) == ("end_turn", f"lines:{second['sessionId']}")
     seen = [message.text for message in harness.model.requests[-2].messages]
     assert seen[:2] == ["Think of a number.", "It is 7."] and seen[-1].endswith("Which?")
 
