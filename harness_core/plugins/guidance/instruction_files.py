@@ -30,7 +30,8 @@ PREFACE = (
 LATER_PREFACE = "The project has more instructions for the files that you are now working on."
 
 _COMMENT = re.compile(r"<!--.*?(?:-->|\Z)", re.DOTALL)
-_IMPORT = re.compile(r"(?<!\S)@((?:\\ |[^\s#])+)")
+# It begins a word, which may be in **emphasis** or be the text of a [link](…).
+_IMPORT = re.compile(r"(?<![^\s*\[])@((?:\\ |(?!\]\()[^\s#*])+)")
 _GLOB_IN_LIST = re.compile(r"(?:\{[^{}]*\}|[^,])+")  # a comma between braces separates nothing
 
 

@@ -153,6 +153,14 @@ def test_imports_go_four_deep_but_not_from_code_nor_past_the_sandbox(harness):
     assert found == ["1", "2", "3", "4", "with space", "part"]
 
 
+def test_an_import_may_be_in_emphasis_or_the_text_of_a_link(harness):
+    for name in ("bold", "italic", "link", "[id]"):
+        harness.write(f"{name}.md", f"Text of {name}")
+    harness.write("CLAUDE.md", "**@bold.md**: *see @italic.md*, [@link.md](link.md), @[id].md")
+
+    assert re.findall("Text of (.*)", system_prompt(harness)) == ["bold", "italic", "link", "[id]"]
+
+
 def told(harness):
     texts = [each.text for each in harness.model.last_request.messages if each.role == "user"]
     return re.findall("Text of (.*)", "\n".join(texts))
