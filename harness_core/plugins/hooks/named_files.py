@@ -13,7 +13,7 @@ from contextlib import suppress
 from glob import glob
 
 from harness_core.plugins.hooks.file import Hook, HookFile
-from sandbox import within
+from sandbox import find_top, within
 
 # Words that may come before a script: interpreters, wrappers, their subcommands, assignments.
 _LAUNCHER = re.compile(
@@ -22,7 +22,8 @@ _LAUNCHER = re.compile(
 )
 _OPTIONS_WITH_A_VALUE = ("--with", "--python", "--project", "--group", "--extra", "-X", "-W")
 _OPTIONS_WITHOUT_A_SCRIPT = ("-c", "-m", "-e", "-l", "--check")
-_REPOSITORY_ROOT = "$(git rev-parse --show-toplevel)"
+_TOP = "${REPOSITORY_TOP}"  # one word, in the place of the command below
+_ASKS_FOR_TOP = re.compile(r"\$\(git rev-parse --show-toplevel[^()]*\)")
 _PLAIN_WORD = re.compile(r"[\w./~@+*?-]+")
 _GLOB_IN_A_FOLDER = re.compile(r"[^*?]*\w/[^/]*[*?][^/]*")  # such as guards/*.sh
 _WRITTEN = re.compile(r"""(?:>|\btee(?: +-\w+)* ) *((?:"[^"]*"|'[^']*'|[^\s;&|()<>"'])+)""")
@@ -32,7 +33,7 @@ def all_named(file: HookFile, hook: Hook, cwd: str, inside: str) -> list[str]:
     """Each word is tried in cwd and in every folder that a word before it named, as after `cd`."""
     folders, files = [cwd], []
     for spelling in _spellings(_line(hook)):
-        word = file.expand(spelling, cwd)
+        word = _expanded(file, spelling, cwd)
         for path in [_path(folder, word) for folder in folders]:
             if os.path.isdir(path) and within(path, inside) and path not in folders:
                 folders.append(path)
@@ -47,7 +48,7 @@ def own_scripts(file: HookFile, hook: Hook, cwd: str) -> Iterator[str]:
     """In each simple command, the program, or the file that an interpreter is given to run."""
     folder = cwd
     for command in simple_commands(hook):
-        words = iter(file.expand(word, cwd) for word in command)
+        words = iter(_expanded(file, word, cwd) for word in command)
         for word in words:
             if word == "cd":
                 folder = _path(folder, next(words, "."))
@@ -82,7 +83,13 @@ def simple_commands(hook: Hook) -> Iterator[list[str]]:
 def _line(hook: Hook) -> str:
     if hook.args is not None:
         return shlex.join([hook.command, *hook.args])
-    return hook.command.replace(_REPOSITORY_ROOT, "${CLAUDE_PROJECT_DIR}")
+    return _ASKS_FOR_TOP.sub(_TOP, hook.command)
+
+
+def _expanded(file: HookFile, word: str, cwd: str) -> str:
+    if _TOP in word:
+        word = word.replace(_TOP, find_top(cwd) or cwd)
+    return file.expand(word, cwd)
 
 
 def _words(line: str) -> Iterator[str]:

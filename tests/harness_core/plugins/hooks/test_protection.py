@@ -1,3 +1,5 @@
+import subprocess
+
 import pytest
 
 from conformance.model import bash, say
@@ -227,3 +229,15 @@ def test_a_plugins_hooks_use_all_of_the_plugin_and_the_model_changes_none(harnes
     harness.cli("run", "Go.", "--hooks", path)
 
     assert (harness.workspace / "ok").exists() and not (harness.workspace / "forbidden").exists()
+
+
+def test_a_guard_named_from_the_repositorys_root_is_frozen_in_a_subfolders_session(harness, hooks):
+    subprocess.run(["git", "init", "--quiet", harness.workspace], check=True)
+    guard = harness.write("app/guard.sh", GUARD)
+    path = hooks.write(PreToolUse='sh "$(git rev-parse --show-toplevel)/app/guard.sh"')
+    harness.model.will(bash("echo > guard.sh"), bash("touch forbidden"), say("Done."))
+
+    done = harness.cli("run", "--hooks", path, "Go.", cwd=guard.parent)
+
+    assert (done.returncode, guard.read_text()) == (0, GUARD)
+    assert not (guard.parent / "forbidden").exists()
