@@ -146,6 +146,7 @@ def test_where_nothing_can_be_frozen_a_changed_guard_ends_the_session(harness, h
 )
 def test_scripts_are_frozen_and_the_files_that_they_check_are_not(harness, hooks, command, scripts):
     cwd = str(harness.workspace)
+    subprocess.run(["git", "init", "--quiet", cwd], check=True)
     harness.write("a.py", "")
     harness.write("b.py", "")
     file = read_hooks(str(hooks.write(Stop=command)), cwd, None)
