@@ -143,14 +143,8 @@ def workspace(path: str) -> str:
 
 
 def home_of(arguments: argparse.Namespace) -> str:
-    given = HOME.read(arguments)
-    home = absolute(str(given[1])) if given else _usual_home()
-    if well_formed(home) != home:  # results name the files in it, and JSON could not
-        raise HarnessError("config", f"the path {home!r} is not UTF-8; choose another with --home")
-    return home
-
-
-def _usual_home() -> str:
+    if given := HOME.read(arguments):
+        return absolute(str(given[1]))
     state = os.environ.get("XDG_STATE_HOME", "")
     if not os.path.isabs(state):
         usual = "~/Library/Application Support" if sys.platform == "darwin" else "~/.local/state"
@@ -212,9 +206,12 @@ def start(arguments: argparse.Namespace, rows: dict[str, Row]) -> Scope:
         fix = suggest(str(level), diagnostics.LEVELS)
         raise HarnessError("config", f"{origin}: {level!r} is not a level; {fix}")
     diagnostics.set_level(str(level))
+    home = home_of(arguments)
+    if well_formed(home) != home:  # results name the files in it, and JSON could not
+        raise HarnessError("config", f"the path {home!r} is not UTF-8; choose another with --home")
     gc.disable()
     try:
-        return boot(rows, home_of(arguments))
+        return boot(rows, home)
     finally:
         gc.freeze()  # what is loaded now stays for good: no collection need visit it again
         gc.enable()
