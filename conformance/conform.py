@@ -21,6 +21,12 @@ _ONE_TURN = [
     Step("prompt", {"slot": 0, "script": [], "text": ""}),
     Step("settle", {"slot": 0}),
 ]
+# The search seldom ends a run while a command is running, which is when agents leave one behind.
+_ENDED_IN_A_COMMAND = [
+    Step("start", {"options": [], "ending": "eof"}),
+    Step("prompt", {"slot": 0, "script": ["hang"], "text": ""}),
+    Step("advance", {"slot": 0}),
+]
 
 
 class NoSession(Exception):
@@ -52,6 +58,8 @@ def examine(subject: Subject, steps: int, seed: int, shrink_seconds: float) -> F
     with tempfile.TemporaryDirectory(prefix="conform-", dir=subject.scratch) as caches:
         set_hypothesis_home_dir(caches)  # else it leaves a folder in the user's directory
         explore(subject, findings, seed, enough)
+    if findings.checks[Property.HISTORY]:
+        findings.add(replay(subject, _ENDED_IN_A_COMMAND))
     for held, breach in findings.breaches.items():
         _say(f"Shrinking {len(breach.steps)} steps: {breach.problem}")
         findings.breaches[held] = shrink(subject, held, breach, shrink_seconds)

@@ -11,6 +11,7 @@ import subprocess
 import sys
 import threading
 from contextlib import suppress
+from glob import glob
 from http.client import HTTPConnection, HTTPException
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from signal import SIGINT, SIGTERM, signal
@@ -174,6 +175,8 @@ for work in (proxy.serve_forever, relay_input):
     threading.Thread(target=work, daemon=True).start()
 for line in server.stdout:
     to_parent(from_server(line))
+if FAULT == "command left running" and glob("*/hung-*"):
+    subprocess.Popen(["sleep", "60"], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
 if FAULT == "partial line at exit":
     to_parent(b'{"jsonrpc": "2.0"')
 os._exit(server.wait())

@@ -66,6 +66,14 @@ def test_a_failure_comes_with_a_transcript_that_replays(harness):
     assert mended.returncode == 0
 
 
+def test_however_short_the_search_the_agent_is_ended_during_a_command(harness):
+    agent = ["--", *BROKEN_SERVER, "command left running"]
+
+    done = harness.cli("conform", "--steps=1", "--shrink=1", *agent, timeout=150)
+
+    assert done.returncode == 1 and "still running after eof" in done.stdout
+
+
 def test_an_agent_that_opens_no_session_does_not_pass(harness):
     harness.write("agent.py", MINIMAL_AGENT.replace("session/new", "session/old"))
 
