@@ -5,7 +5,6 @@ On stdout it names its URLs, then each slow stream that it begins. It ends when 
 
 import functools
 import json
-import os
 import ssl
 import sys
 import time
@@ -173,7 +172,8 @@ def _prompt_text(request: Request) -> str:
 def _shared_start(earlier: str, text: str) -> int:
     if text.startswith(earlier):  # the usual case, and far quicker
         return len(earlier)
-    return len(os.path.commonprefix([earlier, text]))  # noqa: RUF071 (text, not paths)
+    pairs = enumerate(zip(earlier, text, strict=False))
+    return next((at for at, (before, now) in pairs if before != now), len(text))
 
 
 def _content(value: Any) -> str:

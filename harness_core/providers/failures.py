@@ -13,7 +13,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 
-from harness_core.api import ErrorKind, HarnessError, Request
+from harness_core.api import ErrorKind, HarnessError, Request, parse_json
 from harness_core.providers.endpoint import Endpoint
 from harness_core.providers.reader import BadStream, Rejection, tokens
 from harness_core.providers.transport import NoConnection, ProxyRefusal, Silence
@@ -62,7 +62,10 @@ def explained(endpoint: Endpoint, request: Request, cause: Exception) -> Provide
     config = endpoint.config
     match cause:
         case Rejection():
-            return _rejected(endpoint, request, cause)
+            try:
+                return _rejected(endpoint, request, cause)
+            except RecursionError as too_deep:  # decoders go deeper than Python code can follow
+                return explained(endpoint, request, too_deep)
         case BadStream():
             return _bad_stream(endpoint, cause)
         case RecursionError():
@@ -172,8 +175,8 @@ def _classify(
 
 def _error_object(body: object) -> object:
     if isinstance(body, str):
-        with suppress(ValueError, RecursionError):
-            body = json.loads(body)
+        with suppress(ValueError):
+            body = parse_json(body)
     if isinstance(body, list) and body:  # Google's wrapper
         body = body[0]
     return body.get("error") or body if isinstance(body, dict) else body

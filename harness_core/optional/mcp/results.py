@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from mcp import types
 
-from harness_core.api import Image, Result, Session, ToolError, image_from, shape
+from harness_core.api import Image, Result, Session, ToolError, image_from, parse_json, shape
 
 MAX_IMAGES = 8
 
@@ -49,8 +49,8 @@ def _repeats(result: types.CallToolResult, texts: list[str]) -> bool:
     values: list[object] = []
     for text in texts:
         try:
-            values.append(json.loads(text))
-        except (ValueError, RecursionError):
+            values.append(parse_json(text))
+        except ValueError:
             values.append(text)
     blocks = [block.model_dump(by_alias=True, exclude_none=True) for block in result.content]
     shown_already = [texts, values, blocks, *texts, *values] if blocks else []

@@ -112,8 +112,10 @@ def read_hooks(name: str, cwd: str, dialect: Dialect | None) -> HookFile:
     except OSError as error:
         problem = f"cannot read the hooks file {path}: {error.strerror}"
         raise HarnessError("config", f"{problem}; create it, or correct --hooks") from None
-    except (ValueError, TypeError, RecursionError) as error:
+    except (ValueError, TypeError) as error:
         raise HarnessError("config", f"bad hooks file {path}: {error}") from None
+    except RecursionError:
+        raise HarnessError("config", f"bad hooks file {path}: it is nested too deep") from None
     skipped = [event for event in settings.hooks if event in SKIPPED_EVENTS]
     skipped += [f"permissions.{kind}" for kind in ("deny", "ask") if settings.permissions.get(kind)]
     skipped += ["env"] if settings.env else []

@@ -395,7 +395,7 @@ async def test_events_go_on_after_a_batch_that_was_read_is_taken_back(harness, c
         (harness.root / "fail").touch()
         async with anyio.create_task_group() as group:
             group.start_soon(fail_to_store, session)
-            await until((harness.root / "syncing").exists)
+            await until(lambda: not (harness.root / "fail").exists())
             session.reader.wake()  # as a late notice of an earlier batch would
         result = await session.prompt("Three.", on_event=take)
 

@@ -60,6 +60,7 @@ CASES = [
     (fail(308, "", {"location": "/v2?k=1"}), "provider", False, "(moved to /v2)"),
     (fail(502, b"\xff" * 3_000_000), "provider", True, "HTTP 502"),
     (fail(500, "[" * 60_000), "provider", True, "HTTP 500"),
+    (fail(401, "[" * 5_000 + "]" * 5_000), "auth", False, "HTTP 401"),
     (fail(503, {"error": "Loading model"}), "provider", True, "Loading model"),
     (error(408), "provider", True, "try again"),
     (error(409), "provider", True, "try again"),

@@ -141,7 +141,8 @@ def test_a_damaged_stream_gives_a_sound_reply_or_a_typed_error(wire, data, at):
     assert outcome(wire, split(b"".join(events), at)) not in ("internal", "timeout")
 
 
-@pytest.mark.parametrize("depth", [200, 900, 990, 100_000])
+# How deep a decoder goes depends on Python's version, and on how much stack is in use.
+@pytest.mark.parametrize("depth", [200, *range(900, 1001, 4), 5_000, 20_000, 100_000])
 def test_deep_nesting_is_a_typed_error(depth):
     deep = b"[" * depth + b"]" * depth
     for wire, event in [

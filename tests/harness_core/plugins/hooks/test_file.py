@@ -19,7 +19,7 @@ def guards(*hooks, event="PreToolUse", **group):
     ("text", "message"),
     [
         ("{", "line 1 column 2"),
-        ("[" * 100_000, "recursion"),
+        ("[" * 100_000, "nested too deep"),
         (" " * (2 << 20), "at most 1048576 bytes"),
         ('{"PreToolUse": []}', "under the key"),
         ('{"hooks": {"Stop": [], "Stop": []}}', "'Stop' is repeated"),
