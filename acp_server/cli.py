@@ -36,6 +36,7 @@ def _expects_tls() -> bool:
 
 def main() -> NoReturn:
     gc.disable()  # imports make many objects and no garbage
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (None if it was closed)
     chosen = sys.argv[1] if len(sys.argv) > 1 else ""
     if chosen in ("serve", "run") and _expects_tls():
         from harness_core import tls

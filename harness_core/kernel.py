@@ -54,6 +54,8 @@ class Scope:
         self._entries: dict[Registry[Any], list[Any]] = {}
 
     def provide(self, key: Key[T], service: T) -> None:
+        if isinstance(key, Registry):  # nothing would ever look for it here
+            raise HarnessError("config", f"{key.name!r} is a list; use `add`, not `provide`")
         if key in self._services:
             raise HarnessError("config", f"two plugins provide {key.name!r}; disable one")
         self._services[key] = service
@@ -78,6 +80,10 @@ class Scope:
         return self.get(key)
 
     def add(self, registry: Registry[T], entry: T) -> None:
+        if isinstance(registry, Key):
+            raise HarnessError(
+                "config", f"{registry.name!r} is a service; use `provide`, not `add`"
+            )
         self._entries.setdefault(registry, []).append(entry)
 
     def all(self, registry: Registry[T]) -> list[T]:

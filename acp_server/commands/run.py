@@ -14,7 +14,7 @@ import msgspec
 from acp_server import options
 from acp_server.cli import BAD_USAGE, FAILED, INTERRUPTED
 from acp_server.signals import on_ending_signals
-from acp_server.wire.framing import MAX_INCOMING, encode
+from acp_server.wire.framing import encode
 from acp_server.wire.stdio import StderrRelay, claim_stdio
 from harness_core.agent.seams import STORED
 from harness_core.agent.session import Session, SessionSpec, open_session
@@ -22,7 +22,7 @@ from harness_core.agent.turn import Turn
 from harness_core.errors import HarnessError, as_harness_error
 from harness_core.kernel import Scope
 from harness_core.log import events
-from harness_core.text import harmless, one_line, parse_json, well_formed
+from harness_core.text import harmless, one_line, well_formed
 
 PROFILE = "headless"
 LIMITED = 3
@@ -191,18 +191,19 @@ async def _replay(root: Scope, arguments: argparse.Namespace, setup: str | None)
 def _task(given: str | None, input_fd: int) -> str:
     if given is None:
         raise HarnessError("invalid", "there is no task; give it in quotes, or - to read stdin")
-    return _read_text(input_fd, "the task on stdin") if given == "-" else given
+    if given != "-":
+        return given
+    from acp_server.input_files import read_text
+
+    return read_text(input_fd, "the task on stdin")
 
 
 def _turn_options(arguments: argparse.Namespace) -> dict[str, Any]:
     schema = None
-    if (path := arguments.output_schema) is not None:
-        try:
-            schema = parse_json(_read_text(path, path))
-        except ValueError as error:
-            raise HarnessError("invalid", f"{path} is not JSON ({error}); fix it") from None
-        if not isinstance(schema, dict):
-            raise HarnessError("invalid", f"{path} is not a JSON Schema; write it as an object")
+    if arguments.output_schema is not None:
+        from acp_server.input_files import read_schema
+
+        schema = read_schema(arguments.output_schema)
     asked = {
         "outputSchema": schema,
         "setup": _one_command("--setup", arguments.setup),
@@ -225,20 +226,6 @@ def _one_command(flag: str, given: list[str] | None) -> str | None:
     if given and len(given) > 1:  # the last would silently win
         raise HarnessError("invalid", f"{flag} was given twice; join the commands with &&")
     return well_formed(given[0]) if given else None
-
-
-def _read_text(source: str | int, name: str) -> str:
-    try:
-        with open(source, encoding="utf-8-sig") as file:
-            text = file.read(MAX_INCOMING + 1)
-    except OSError as error:
-        raise HarnessError("invalid", f"cannot read {name}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise HarnessError("invalid", f"{name} is not UTF-8; save it as UTF-8") from None
-    if len(text) > MAX_INCOMING:
-        problem = f"{name} is over the limit of {MAX_INCOMING >> 20} Mi characters"
-        raise HarnessError("invalid", f"{problem}; put large input in the workspace and name it")
-    return text
 
 
 def _ending(turn: Turn, arguments: argparse.Namespace) -> Ending:

@@ -186,6 +186,12 @@ class Turn:
 
     async def _end(self) -> None:
         log = self.session.log
+        try:
+            msgspec.json.encode(self.plugin_fields)
+        except (TypeError, ValueError) as error:  # found now, so that the log and the parent agree
+            self.plugin_fields.clear()
+            problem = f"a plugin put more than plain data in the result ({error})"
+            self.stop_reason, self.error = None, HarnessError("internal", problem)
         if self.cancelled:  # it wins any race with another ending
             self.stop_reason, self.error, self.limit = "cancelled", None, None
         if self.stop_reason == "refusal":  # ACP keeps a refused turn out of later requests

@@ -96,7 +96,7 @@ def _read(path: str) -> Document:
             return validate(tomllib.loads(file.read().decode("utf-8-sig")), Document)
     except OSError as error:
         raise HarnessError("config", f"cannot read {path}: {error.strerror}") from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise HarnessError("config", f"{path}: {error}") from None
 
 

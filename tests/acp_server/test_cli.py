@@ -30,3 +30,12 @@ def test_a_deleted_current_folder_is_named(harness, command):
 
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)
     assert "the current folder was deleted" in done.stderr
+
+
+@pytest.mark.parametrize("command", ["sessions list", "serve --dump-config", "run --quiet Go."])
+def test_a_closed_stdout_is_taken_as_output_that_nobody_wants(harness, command):
+    harness.model.will(say("Done."))
+
+    done = shell(harness, f'"$0" {command} >&-')
+
+    assert (done.returncode, "Traceback" in done.stderr) == (0, False)

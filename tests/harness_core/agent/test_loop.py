@@ -232,3 +232,23 @@ def test_a_replaced_workspace_fails_the_turn_and_nothing_runs_in_the_old_one(har
 
     assert "removed or replaced" in session.failure().message
     assert list(harness.root.rglob("made")) == []
+
+
+ODD_FIELD = """
+from harness_core.api import *
+
+async def note(turn, proceed):
+    turn.plugin_fields["note"] = object()
+    return await proceed(turn)
+
+PLUGIN = Plugin(lambda scope, config: scope.add(TURN, note))
+"""
+
+
+def test_a_result_that_cannot_be_sent_does_not_invite_the_parent_to_repeat_the_commands(harness):
+    harness.model.will(bash("true"), say("Done."))
+
+    failure = harness.session(*harness.plugin(ODD_FIELD)).failure()
+
+    assert (failure.code, failure.data["steps"]) == (-32010, 2)
+    assert "more than plain data" in failure.message

@@ -206,3 +206,19 @@ def test_a_plugin_whose_apply_is_async_is_refused_and_not_skipped(harness):
     done = harness.cli("run", "Go.", *options)
 
     assert done.returncode == 2 and "`apply` is async" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("mistake", "fix"), [("provide(GUARDS", "use `add`"), ("add(APPROVAL", "use `provide`")]
+)
+def test_a_plugin_that_attaches_the_wrong_way_is_refused_and_not_skipped(harness, mistake, fix):
+    options = harness.plugin(
+        "from harness_core.api import APPROVAL, GUARDS, Plugin\n"
+        f"PLUGIN = Plugin(lambda scope, config: scope.{mistake}, print))"
+    )
+
+    assert fix in refusal(harness, *options)
+
+
+def test_a_patch_that_is_nested_too_deep_is_named(harness):
+    assert ".toml: maximum recursion" in refusal(harness, *harness.patch("a = " + "[" * 100_000))
