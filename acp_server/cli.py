@@ -36,7 +36,9 @@ def _expects_tls() -> bool:
 
 def main() -> NoReturn:
     gc.disable()  # imports make many objects and no garbage
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 (None if it was closed)
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # it is closed, so the next file would take its number
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
     chosen = sys.argv[1] if len(sys.argv) > 1 else ""
     if chosen in ("serve", "run") and _expects_tls():
         from harness_core import tls

@@ -66,8 +66,10 @@ async def _run(root: Scope, cwd: str, argv: list[str]) -> int:
     async with aclosing(root), aclosing(Sandbox(root.get(POLICY)(cwd))) as sandbox:
         if closed := (await probe(sandbox.policy)).out_of_reach:
             _say(f"commands run as the workspace's owner, who cannot reach {', '.join(closed)}")
+        # As after `2>&1`: through two pipes, the output would lose its order and split lines.
+        merge = os.path.sameopenfile(1, 2)
         try:
-            process = await sandbox.spawn(argv, stdin=True)
+            process = await sandbox.spawn(argv, stdin=True, merge=merge)
         except OSError as error:
             _say(f"cannot run {argv[0]}: {error.strerror}")
             return NOT_FOUND if isinstance(error, FileNotFoundError) else NOT_RUNNABLE

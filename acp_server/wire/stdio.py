@@ -11,8 +11,7 @@ PATIENCE_SECONDS = 0.15
 
 def claim_stdio() -> tuple[int, int]:
     """Move stdin and stdout to descriptors that no child inherits and no library knows."""
-    while (null := os.open(os.devnull, os.O_RDWR)) <= 2:  # fills any of 0 to 2 that is closed
-        os.set_inheritable(null, True)
+    null = os.open(os.devnull, os.O_RDWR)
     private = os.dup(0), os.dup(1)
     os.dup2(null, 0)
     os.dup2(2, 1)

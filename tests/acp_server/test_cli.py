@@ -39,3 +39,23 @@ def test_a_closed_stdout_is_taken_as_output_that_nobody_wants(harness, command):
     done = shell(harness, f'"$0" {command} >&-')
 
     assert (done.returncode, "Traceback" in done.stderr) == (0, False)
+
+
+def test_with_stderr_closed_a_complaint_does_not_move_to_stdout(harness):
+    done = shell(harness, '"$0" serve --profile missing 2>&-')
+
+    assert (done.returncode, done.stdout) == (2, "")
+
+
+def test_a_sandboxed_command_keeps_its_status_when_all_streams_are_closed(harness):
+    done = shell(harness, """"$0" sandbox -- 'cat; echo out; echo err >&2; exit 7' <&- >&- 2>&-""")
+
+    assert done.returncode == 7
+
+
+def test_a_sandboxed_commands_two_streams_keep_their_order_in_one_file(harness):
+    line = "for n in $(seq 500); do echo out $n; echo err $n >&2; done"
+
+    done = shell(harness, f""""$0" sandbox -- '{line}' 2>&1""")
+
+    assert done.stdout == "".join(f"out {n}\nerr {n}\n" for n in range(1, 501))
