@@ -79,7 +79,8 @@ def run(project: Project, way: str) -> Run:
         if way == "ubuntu" and output.startswith(_STARTED):
             _end_tracer(process.pid)
         output += process.communicate("\n")[0]
-    _log(project, way).write_text(output)
+    with _log(project, way).open("a") as log:  # a test may be lost in one round only
+        log.write(output)
     seconds = re.search(r"corpus: ([\d.]+) s", output)
     passed = Counter(re.findall(_PASSED[project.format], output, re.MULTILINE))
     return Run(passed, float(seconds[1]) if seconds else float("nan"))
@@ -88,6 +89,8 @@ def run(project: Project, way: str) -> Run:
 def compare(project: Project, rounds: int) -> dict[str, Run]:
     """For each way, the tests that passed in every round, and the best time."""
     found: dict[str, Run] = {}
+    for way in ("unconfined", *WAYS):
+        _log(project, way).unlink(missing_ok=True)
     for _ in range(rounds):
         for way in ("unconfined", *WAYS):
             new = run(project, way)
