@@ -23,15 +23,9 @@ def test_a_run_with_a_command_imports_under_10000_of_our_lines(harness):
     subprocess.run(["git", "init", "--quiet", harness.workspace], check=True)
     harness.model.will(bash("echo hi"), say("Done."))
 
-    done = subprocess.run(
-        [harness.executable, "run", "--quiet", "Go."],
-        env=harness.environment({"PYTHONVERBOSE": "1"}),
-        cwd=harness.workspace,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+    done = harness.cli("run", "--quiet", "Go.", env={"PYTHONVERBOSE": "1"})
 
+    assert done.returncode == 0
     modules = re.findall(r"import '((?:acp_server|harness_core|sandbox)[\w.]*)'", done.stderr)
     assert "sandbox.running" in modules  # which is among the last to load
     paths = {ROOT / module.replace(".", "/") for module in modules}

@@ -1,7 +1,6 @@
 import os
 import re
 import stat
-import subprocess
 
 import pytest
 
@@ -141,14 +140,8 @@ def test_an_unwritable_log_fails_the_prompt_and_nothing_runs_or_is_sent(harness)
 
 def test_a_plain_turn_imports_no_optional_library(harness):
     harness.model.will(say("Done."))
-    result = subprocess.run(
-        [harness.executable, "run", "--quiet", "Go."],
-        env=harness.environment({"PYTHONVERBOSE": "1"}),
-        cwd=harness.workspace,
-        capture_output=True,
-        text=True,
-        check=True,
-    )
+    result = harness.cli("run", "--quiet", "Go.", env={"PYTHONVERBOSE": "1"})
+    assert result.returncode == 0
     imported = set(re.findall(r"import '([\w.]+)'", result.stderr))
     assert {"httptools", "harness_core.plugins.approval"} <= imported
     heavy = {"anyio", "jsonschema", "mcp", "opentelemetry", "pydantic", "sqlite3", "structlog"}
